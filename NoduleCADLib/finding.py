@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from NoduleCADLib.guidelines.history import History
 
 NoduleType = Literal["solid", "part-solid", "non-solid"]
+NoduleSetting = Literal["well circumscribed", "on a vessel", "juxtapleural", "pleural tail", "likely perifissural"]
 Side = Literal["left", "right", "unknown"]
 Lobe = Literal["right upper", "right middle", "right lower", "left upper", "left lower", "unknown"]
 LobeSource = Literal["estimate", "segmentation", "reader"]
@@ -74,12 +75,14 @@ class Classification:
         malignancy: The calibrated probability that radiologists would rate it suspicious; see `MALIGNANCY_CAVEAT`.
         malignancy_sd: How far the members of the ensemble disagree about that probability.
         attributes: A value for each of `ATTRIBUTE_SCALES`.
+        setting: What the nodule touches. An unvalidated estimate, and None where none was made.
     """
 
     nodule_type: NoduleType
     malignancy: float
     malignancy_sd: float
     attributes: Mapping[str, float]
+    setting: NoduleSetting | None = None
 
 
 @dataclass(frozen=True)
