@@ -11,7 +11,7 @@ from NoduleCADLib.cohort.inputs import Input, as_inputs
 from NoduleCADLib.errors import InputError, NoduleCADError, WeightsError
 from NoduleCADLib.export.output_folder import Entry, OutputFolder, Reviewed, open_output
 from NoduleCADLib.export.tables import as_text
-from NoduleCADLib.methods import chosen_classes
+from NoduleCADLib.methods import chosen_methods
 from NoduleCADLib.pipeline import Engine
 from NoduleCADLib.reading import ScanSource, find_scans
 from NoduleCADLib.result import Result
@@ -103,7 +103,7 @@ def run_batch(
         task.require_fit_for_several()
     if task.lobes and not Path(task.lobes).exists():
         raise InputError(f"{task.lobes} does not exist. Check the path of the lobes.")
-    chosen_classes(task.settings)
+    chosen_methods(task.settings)
     edition(task.settings)
     if scheduler is not None:  # Its workers are in other folders.
         listed = [replace(one, path=str(Path(one.path).absolute())) for one in listed]

@@ -6,22 +6,28 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
 from NoduleCADLib.errors import WeightsError
 from NoduleCADLib.export.files import replace_file
 
 SHIPPED_WEIGHTS = Path(__file__).parent / "weights"
 FORMAT = 1
 _NAME = "manifest.json"
+_PARTS = ("detection", "classification", "training")
 _REMEDY = "Install NoduleCAD again, or name a folder that `nodulecad train` has finished."
 
 
 @dataclass(frozen=True)
 class Manifest:
+    """`methods` holds the calibration and figures of each method from a paper that has been trained into the folder."""
+
     folder: Path
     sha256: dict[str, str]
     detection: dict[str, Any]
     classification: dict[str, Any]
     training: dict[str, Any]
+    methods: dict[str, dict[str, Any]]
 
     @classmethod
     def load(cls, folder: str | Path | None = None) -> "Manifest":
@@ -31,7 +37,8 @@ class Manifest:
             content = json.loads((folder / _NAME).read_bytes())
             if content["format"] != FORMAT:
                 raise WeightsError(f"The weights in {folder} are for another version of NoduleCAD. {_REMEDY}")
-            return cls(folder, *(content[part] for part in ("sha256", "detection", "classification", "training")))
+            parts = {part: content[part] for part in ("sha256", *_PARTS)}
+            return cls(folder, **parts, methods=content.get("methods", {}))
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise WeightsError(f"{folder / _NAME} is missing or damaged. {_REMEDY}") from error
 
@@ -41,6 +48,18 @@ class Manifest:
         digests = {path.stem: sha256(path.read_bytes()).hexdigest() for path in sorted(folder.glob("*.safetensors"))}
         text = json.dumps({"format": FORMAT, "sha256": digests, **parts}, indent=1)
         replace_file(folder / _NAME, f"{text}\n".encode())
+
+    @classmethod
+    def add(cls, folder: Path, methods: dict[str, dict[str, Any]]) -> None:
+        """Describe more methods in a finished folder, into which others may be training."""
+        with FileLock(folder / "work" / "manifest.lock"):
+            old = cls.load(folder)
+            cls.write(folder, **{part: getattr(old, part) for part in _PARTS}, methods=old.methods | methods)
+
+    def method(self, name: str) -> dict[str, Any]:
+        if name not in self.methods:
+            raise WeightsError(f"{self.folder} has no weights for {name}. Run `nodulecad train` on that folder again.")
+        return self.methods[name]
 
     def names(self, prefix: str) -> list[str]:
         return [name for name in self.sha256 if name.startswith(prefix)]

@@ -1,10 +1,10 @@
 """What a detector, a segmenter and a classifier must do, and the ones that can be chosen by name."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pkgutil import resolve_name
-from typing import Protocol
+from typing import Any, Protocol
 
 from NoduleCADLib.detection.marks import Mark
 from NoduleCADLib.detection.search_area import SearchArea
@@ -15,23 +15,88 @@ from NoduleCADLib.progress import Progress
 from NoduleCADLib.settings import Settings
 from NoduleCADLib.volume import Volume
 
+
+@dataclass(frozen=True)
+class Method:
+    """A class within NoduleCADLib, which is imported only when it is chosen, and made from a `Models` and `options`."""
+
+    path: str
+    summary: str
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+def _guo_li(scheme: str, summary: str, viewpoints: int = 24) -> Method:
+    options = {"scheme": scheme, "viewpoints": viewpoints}
+    return Method("detection.guo_li:GuoLiDetector", f"Guo and Li: dot enhancement, then {summary}", options)
+
+
+def _pleural(points: str, learner: str) -> Method:
+    summary = "optimal critical points" if points == "ocps" else "all critical points"
+    summary = f"Nodules on the pleura only: {summary} and {'an SVM' if learner == 'svm' else 'a random forest'}"
+    return Method("detection.ocps:PleuralDetector", summary, {"points": points, "learner": learner})
+
+
+def _mk_ssac(name: str, summary: str) -> Method:
+    return Method("classification.planar:MkSsacClassifier", f"MK-SSAC{summary}", {"name": name})
+
+
 METHODS = {
-    "detector": {"default": "NoduleCADLib.detection.two_stage:TwoStageDetector"},
-    "segmenter": {"default": "NoduleCADLib.segmentation.zooming:ZoomingSegmenter"},
-    "classifier": {"default": "NoduleCADLib.classification.ratings:RatingsClassifier"},
+    "detector": {
+        "default": Method("detection.two_stage:TwoStageDetector", "A fast 3D search, then five examiners"),
+        "guo-li": _guo_li("2d+3d", "2D and 3D features together"),
+        "guo-li-3d": _guo_li("3d", "3D features alone"),
+        "guo-li-2d": _guo_li("2d", "features of 2D views alone"),
+        "guo-li-2d-3d": _guo_li("2d-3d", "2D features, then 3D"),
+        "guo-li-3d-2d": _guo_li("3d-2d", "3D features, then 2D"),
+        "guo-li-11": _guo_li("2d+3d", "2D and 3D features, with 11 viewpoints for 24", 11),
+        "guo-li-42": _guo_li("2d+3d", "2D and 3D features, with 42 viewpoints for 24", 42),
+        "ocps": _pleural("ocps", "forest"),
+        "ocps-svm": _pleural("ocps", "svm"),
+        "bdc": _pleural("bdc", "forest"),
+        "bdc-svm": _pleural("bdc", "svm"),
+        "monai": Method("detection.retinanet:RetinaNetDetector", "MONAI's published RetinaNet: ten minutes on a CPU"),
+    },
+    "second_stage": {
+        "none": Method("", "Keep the detector's own scores"),
+        "dou": Method("detection.rescoring:Rescorer", "Dou: three 3D networks of growing context", {"name": "dou"}),
+        "setio": Method("detection.rescoring:Rescorer", "Setio: a 2D network on nine views", {"name": "setio"}),
+    },
+    "segmenter": {
+        "default": Method("segmentation.zooming:ZoomingSegmenter", "A 3D U-Net that zooms until the lesion fits"),
+        "region-growing": Method(
+            "segmentation.region_growing:RegionGrowingSegmenter", "Region growing, with vessels and pleura removed"
+        ),
+        "active-contour": Method(
+            "segmentation.active_contour:ActiveContourSegmenter", "An active contour started by fuzzy c-means"
+        ),
+        "graph-cut": Method("segmentation.graph_cut:GraphCutSegmenter", "Mukherjee: a graph cut on the U-Net's prior"),
+    },
+    "classifier": {
+        "default": Method("classification.ratings:RatingsClassifier", "The five examiners' ratings, and size"),
+        "mk-ssac": _mk_ssac("mk-ssac", ": 27 semi-supervised submodels on nine views"),
+        "mk-ssac-no-adversary": _mk_ssac("mk-ssac-no-adversary", " without its adversarial loss"),
+        "mk-ssac-no-reconstruction": _mk_ssac("mk-ssac-no-reconstruction", " without its reconstruction network"),
+        "resnet": Method("classification.planar:ResNetClassifier", "A 2D residual network on the axial view"),
+        "boosted-trees": Method(
+            "classification.boosted:BoostedClassifier", "DeepLung: boosted trees on deep, shape and texture features"
+        ),
+    },
 }
-"""Each class is made from a `Models`, and imported only when it is chosen."""
 
 
-class Detector(Protocol):
+class Scorer(Protocol):
+    """A second stage, or the part of a detector that it replaces."""
+
     version: str
     default_cut: float
 
-    def detect(self, hu: Volume, area: SearchArea, progress: Progress) -> list[Mark]:
-        """One mark for each possible nodule in the area, best first."""
-
     def score(self, hu: Volume, centers_lps: Sequence[Point], diameters_mm: Sequence[float]) -> list[float]:
         """The probability of a nodule of about this size at each place."""
+
+
+class Detector(Scorer, Protocol):
+    def detect(self, hu: Volume, area: SearchArea, progress: Progress) -> list[Mark]:
+        """One mark for each possible nodule in the area, best first."""
 
 
 class Segmenter(Protocol):
@@ -49,18 +114,24 @@ class Classifier(Protocol):
 
 @dataclass(frozen=True)
 class Methods:
+    device: str
     detector: Detector
     segmenter: Segmenter
     classifier: Classifier
-    device: str
+    second_stage: Scorer | None = None
+
+    @property
+    def scorer(self) -> Scorer:
+        return self.second_stage or self.detector
 
 
-def chosen_classes(settings: Settings) -> list[str]:
-    """The import path of the detector, the segmenter and the classifier."""
+def chosen_methods(settings: Settings) -> dict[str, Method]:
+    """By kind, without the second stage if there is none."""
     for kind, known in METHODS.items():
-        if getattr(settings, kind) not in known:
-            raise InputError(f"There is no {kind} called {getattr(settings, kind)!r}. Choose from: {', '.join(known)}.")
-    return [known[getattr(settings, kind)] for kind, known in METHODS.items()]
+        if (name := getattr(settings, kind)) not in known:
+            raise InputError(f"There is no {kind.replace('_', ' ')} called {name!r}. Choose from: {', '.join(known)}.")
+    chosen = {kind: known[getattr(settings, kind)] for kind, known in METHODS.items()}
+    return {kind: method for kind, method in chosen.items() if method.path}
 
 
 def load_methods(settings: Settings) -> Methods:
@@ -70,5 +141,8 @@ def load_methods(settings: Settings) -> Methods:
     from NoduleCADLib.networks.models import Models
 
     models = Models(settings)
-    detector, segmenter, classifier = (resolve_name(path)(models) for path in chosen_classes(settings))
-    return Methods(detector, segmenter, classifier, models.device.description)
+    made = {
+        kind: resolve_name(f"NoduleCADLib.{method.path}")(models, **method.options)
+        for kind, method in chosen_methods(settings).items()
+    }
+    return Methods(models.device.description, **made)

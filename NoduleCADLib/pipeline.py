@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from weakref import WeakKeyDictionary
 
+from NoduleCADLib.detection.marks import rescored
 from NoduleCADLib.detection.search_area import SearchArea
 from NoduleCADLib.errors import InputError
 from NoduleCADLib.finding import Finding
@@ -14,7 +16,7 @@ from NoduleCADLib.lobes import with_estimated_lobes
 from NoduleCADLib.lungs import LEFT, RIGHT, Lungs, find_lungs
 from NoduleCADLib.manifest import Manifest
 from NoduleCADLib.measurement import measure
-from NoduleCADLib.methods import METHODS, Methods, chosen_classes, load_methods
+from NoduleCADLib.methods import Methods, chosen_methods, load_methods
 from NoduleCADLib.progress import Progress, silent
 from NoduleCADLib.reading.points import require_inside
 from NoduleCADLib.result import Result
@@ -36,7 +38,7 @@ class Engine:
     def __init__(self, settings: Settings | None = None) -> None:
         self.settings = settings or Settings()
         # A wrong name or folder is refused now, not after the first scan has been read.
-        chosen_classes(self.settings)
+        chosen_methods(self.settings)
         Manifest.load(self.settings.weights)
         loader = ThreadPoolExecutor(1)
         self._loading = loader.submit(load_methods, self.settings)
@@ -47,6 +49,11 @@ class Engine:
     def device(self) -> str:
         """Where the networks run and, for the CPU, why."""
         return self._methods.device
+
+    @property
+    def default_cut(self) -> float:
+        """The score that a mark needs unless `Settings.min_score` is given."""
+        return self._methods.scorer.default_cut
 
     def with_settings(self, *, min_score: float | None, cropped: bool) -> "Engine":
         """An engine that shares these loaded models."""
@@ -67,10 +74,13 @@ class Engine:
         progress("Finding the lungs", 0.0)
         area = SearchArea(scan.hu.grid, self.lungs(scan), region)
         progress("Searching", 0.0)
-        marks = [m for m in self._methods.detector.detect(scan.hu, area, progress) if m.probability >= self._cut]
+        marks = self._methods.detector.detect(scan.hu, area, progress)
+        if second_stage := self._methods.second_stage:
+            marks = rescored(marks, partial(second_stage.score, scan.hu))
         findings = [
             Finding(n, m.center_lps, m.probability, rough_diameter_mm=m.diameter_mm)
             for n, m in enumerate(marks, start=1)
+            if m.probability >= self._cut
         ]
         findings = self._located(scan, findings)
         return self._result(scan, findings, searched=True, warnings=(_REGION_ONLY,) if region else ())
@@ -112,7 +122,7 @@ class Engine:
         """Findings that a reader placed, with their side, lobe and detector's score, which an outline refines."""
         centers_lps = [f.measurements.centroid_lps if f.measurements else f.center_lps for f in findings]
         diameters_mm = [f.measurements.diameter_mm if f.measurements else TYPICAL_DIAMETER_MM for f in findings]
-        scores = self._methods.detector.score(scan.hu, centers_lps, diameters_mm)
+        scores = self._methods.scorer.score(scan.hu, centers_lps, diameters_mm)
         return self._located(scan, [replace(f, probability=score) for f, score in zip(findings, scores, strict=True)])
 
     def analyze(
@@ -140,7 +150,7 @@ class Engine:
 
     @property
     def _cut(self) -> float:
-        return self._methods.detector.default_cut if self.settings.min_score is None else self.settings.min_score
+        return self.default_cut if self.settings.min_score is None else self.settings.min_score
 
     def _located(self, scan: Scan, findings: Sequence[Finding]) -> list[Finding]:
         lungs = self.lungs(scan)
@@ -171,7 +181,10 @@ class Engine:
             warnings=(*scan.warnings, *(lungs.warnings if lungs else ()), *warnings),
             notes=scan.notes,
             settings=replace(self.settings, min_score=self._cut),
-            models={kind: f"{getattr(self.settings, kind)} {getattr(self._methods, kind).version}" for kind in METHODS},
+            models={
+                kind: f"{getattr(self.settings, kind)} {getattr(self._methods, kind).version}"
+                for kind in chosen_methods(self.settings)
+            },
             device=self.device,
             lungs=lungs.labels if lungs else None,
             patient=scan.patient,

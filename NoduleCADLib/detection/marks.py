@@ -1,6 +1,6 @@
 """A detector's answer, and the rule that a nodule gets one mark."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from math import dist
 
@@ -33,6 +33,12 @@ def one_mark_each(marks: Iterable[Mark]) -> list[Mark]:
             kept = [other for other in kept if other not in touched]
             kept.append(replace(mark, probability=max(other.probability for other in touched)))
     return sorted(kept, key=lambda mark: -mark.probability)
+
+
+def rescored(marks: Sequence[Mark], score: Callable[[list[Point], list[float]], list[float]]) -> list[Mark]:
+    """The marks with new scores, which `score` gives for their centres and diameters, merged and sorted again."""
+    scores = score([mark.center_lps for mark in marks], [mark.diameter_mm for mark in marks])
+    return one_mark_each(replace(mark, probability=new) for mark, new in zip(marks, scores, strict=True))
 
 
 def _touch(a: Mark, b: Mark) -> bool:

@@ -1,16 +1,17 @@
 """How many false marks a cut on the detector's score lets through. Needs no torch."""
 
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from NoduleCADLib.manifest import Manifest
+from NoduleCADLib.settings import Settings
 
 
 @dataclass(frozen=True)
 class OperatingPoints:
-    """Measured on whole training scans, each scored by the examiner that had not seen it.
+    """Measured on whole training scans, each scored by a model that had not seen it.
 
     Attributes:
         cuts: Rising scores.
@@ -21,9 +22,15 @@ class OperatingPoints:
     false_marks: tuple[float, ...]
 
     @classmethod
-    def load(cls, weights: str | Path | None = None) -> "OperatingPoints":
-        detection = Manifest.load(weights).detection
-        return cls(tuple(detection["cuts"]), tuple(detection["false_marks"]))
+    def load(cls, settings: Settings) -> "OperatingPoints | None":
+        """Of whatever gives the final score. None for the one detector that we did not train."""
+        manifest = Manifest.load(settings.weights)
+        name = settings.detector if settings.second_stage == "none" else settings.second_stage
+        return None if name == "monai" else cls.of(manifest.detection if name == "default" else manifest.method(name))
+
+    @classmethod
+    def of(cls, calibration: dict[str, Any]) -> "OperatingPoints":
+        return cls(tuple(calibration["cuts"]), tuple(calibration["false_marks"]))
 
     @property
     def default_cut(self) -> float:

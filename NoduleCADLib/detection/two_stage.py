@@ -1,14 +1,14 @@
 """The default detector: the proposer searches at two spacings, and each proposal is scored on its own patches."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from NoduleCADLib.detection.marks import Mark, one_mark_each
+from NoduleCADLib.detection.marks import Mark, one_mark_each, rescored
 from NoduleCADLib.detection.operating_points import OperatingPoints
 from NoduleCADLib.detection.proposals import propose
 from NoduleCADLib.detection.search_area import SearchArea
@@ -35,15 +35,14 @@ class TwoStageDetector:
         self._ensemble = models.ensemble
         calibration = models.manifest.detection
         self._slope, self._intercept = calibration["slope"], calibration["intercept"]
-        self.default_cut = OperatingPoints.load(models.manifest.folder).default_cut
+        self.default_cut = OperatingPoints.of(calibration).default_cut
         self.version = models.manifest.digest("proposer", "examiner", calibration=calibration)
 
     def detect(self, hu: Volume, area: SearchArea, progress: Progress = silent) -> list[Mark]:
         proposed = one_mark_each(self._propose(hu, area, 0, progress)) + one_mark_each(
             self._propose(hu, area, 1, silent)
         )
-        scores = self.score(hu, [m.center_lps for m in proposed], [m.diameter_mm for m in proposed], progress)
-        return one_mark_each(replace(mark, probability=score) for mark, score in zip(proposed, scores, strict=True))
+        return rescored(proposed, partial(self.score, hu, progress=progress))
 
     def score(
         self, hu: Volume, centers_lps: Sequence[Point], diameters_mm: Sequence[float], progress: Progress = silent

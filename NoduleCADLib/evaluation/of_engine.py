@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from NoduleCADLib.dataset import Dataset, Nodule, PointTable, WholeScan, read_point_table
-from NoduleCADLib.detection.operating_points import OperatingPoints
 from NoduleCADLib.errors import InputError
 from NoduleCADLib.evaluation.bootstrap import Estimate, estimate_of
 from NoduleCADLib.evaluation.detection import Scores, pooled_figures, whole_scan_figures
@@ -36,7 +35,7 @@ def evaluate_engine(
     ]
     in_cubes = [try_nodule(engine, one, clicks=clicks, seed=seed) for one in tqdm(nodules, desc="Cubes", disable=None)]
 
-    cut = OperatingPoints.load(engine.settings.weights).default_cut
+    cut = engine.default_cut
     ours = Scores([trial.matches for trial in in_scans], _column(in_cubes, "score"), nodules)
     baseline = deeplung_scores(dataset, scans, nodules, reference, excluded)
     rated = [trial for trial in in_cubes if trial.nodule.suspicious is not None]

@@ -13,6 +13,7 @@ class Models:
     """What a detector, segmenter or classifier is built from. Networks that they share are loaded once."""
 
     def __init__(self, settings: Settings) -> None:
+        self.settings = settings
         self.manifest = Manifest.load(settings.weights)
         self.device = choose_device(settings.device)
 

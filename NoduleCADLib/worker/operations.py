@@ -99,7 +99,7 @@ class Operations:
 
     def detect(self, settings: Settings, region: Grid | None, outline: bool, classify: bool) -> dict[str, Any]:
         """Every mark, and the description of those that reach the cut."""
-        points = OperatingPoints.load(settings.weights)
+        points = OperatingPoints.load(settings)
         cut = points.default_cut if settings.min_score is None else settings.min_score
         engine = self._engine(replace(settings, min_score=min(cut, LOWEST_CUT)))
         result = engine.detect(self.scan, region=region, progress=self.progress)

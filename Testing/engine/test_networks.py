@@ -84,7 +84,7 @@ def test_the_weights_are_within_their_size_limit():
 
 
 def test_false_marks_fall_as_the_cut_rises():
-    points = OperatingPoints.load()
+    points = OperatingPoints.load(Settings())
     rates = [points.false_marks_per_scan(step / 50) for step in range(51)]
     assert rates == sorted(rates, reverse=True) and rates[-1] == 0
     assert points.false_marks_per_scan(points.default_cut) == pytest.approx(1, abs=0.1)
