@@ -14,6 +14,7 @@ from NoduleCADLib.finding import Measurements, NoduleSetting
 from NoduleCADLib.geometry import Floats
 from NoduleCADLib.volume import Volume
 
+GOLDEN_ANGLE = np.pi * (3 - 5**0.5)
 AIR_HU = -1000
 TISSUE_HU = -400
 RAY_MM = 18
@@ -23,42 +24,43 @@ MIN_BULK_MM3 = 400
 CONTACT_MM = 6
 """How far from an outline on the pleura the bulk may begin."""
 TAIL_CONTRAST_HU = 200
-VESSEL_CONTRAST_HU, VESSEL_MM = 350, 5
-PERIFISSURAL_MM = 12.0
-PERIFISSURAL_HU = -500
-PLATE_CONTRAST_HU, PLATE_SCORE = 40, 0.55
+VESSEL_CONTRAST_HU, VESSEL_MM = 250, 5
+NODE_MM, NODE_HU = 12.0, (-550, 100)
+"""A lymph node is small, and neither ground glass nor calcified. The mean of a small one is well below tissue."""
+PLATE_CUBE_MM, PLATE_SIDE_MM, PLATE_CONTRAST_HU, PLATE_EVENNESS = 41, 2, 40, 0.45
 
 
 @dataclass(frozen=True)
 class _Rays:
-    """A row a ray, and a column for each millimetre beyond the outline.
+    """What each ray meets beyond the outline.
 
     Attributes:
-        faintest_hu: The lowest value on the way from the outline to here.
-        in_wall: Whether this place lies deep in the chest wall, the diaphragm or the mediastinum.
+        wall_mm: How far it is to the bulk of the chest wall, the diaphragm or the mediastinum; infinite for none.
+        bridge_hu: The lowest value on the way there.
+        stalk_hu: The lowest value in the first `VESSEL_MM`.
         lung_hu: The lung around the nodule.
     """
 
-    faintest_hu: NDArray
-    in_wall: NDArray
+    wall_mm: Floats
+    bridge_hu: NDArray
+    stalk_hu: NDArray
     lung_hu: float
-
-    def reach_wall(self, within_mm: int, above_hu: float) -> bool:
-        return bool((self.in_wall & (self.faintest_hu > above_hu))[:, :within_mm].any())
 
 
 def find_setting(hu: Volume, outline: Volume, measurements: Measurements) -> NoduleSetting:
     """The first that holds of juxtapleural, likely perifissural, pleural tail, on a vessel and well circumscribed."""
     rays = _cast_rays(hu, outline, measurements)
     # Ground glass is itself fainter than tissue, right up to the wall.
-    if rays.reach_wall(CONTACT_MM, min(TISSUE_HU, (measurements.mean_hu + rays.lung_hu) / 2)):
+    contact_hu = min(TISSUE_HU, (measurements.mean_hu + rays.lung_hu) / 2)
+    if (rays.bridge_hu[rays.wall_mm <= CONTACT_MM] > contact_hu).any():
         return "juxtapleural"
-    could_be_node = measurements.long_axis_mm < PERIFISSURAL_MM and measurements.mean_hu > PERIFISSURAL_HU
-    if could_be_node and _plate_score(hu, measurements) > PLATE_SCORE:
+    if _is_perifissural(hu, outline, measurements):
         return "likely perifissural"
-    if rays.reach_wall(RAY_MM, rays.lung_hu + TAIL_CONTRAST_HU):
+    # Blur alone brightens a narrow gap, so there only a bridge as dense as a contact is a tail.
+    tail_hu = contact_hu if rays.wall_mm.min() <= CONTACT_MM else rays.lung_hu + TAIL_CONTRAST_HU
+    if (rays.bridge_hu[np.isfinite(rays.wall_mm)] > tail_hu).any():
         return "pleural tail"
-    if rays.faintest_hu[:, VESSEL_MM - 1].max() > rays.lung_hu + VESSEL_CONTRAST_HU:
+    if (rays.stalk_hu[rays.wall_mm > CONTACT_MM + VESSEL_MM] > rays.lung_hu + VESSEL_CONTRAST_HU).any():
         return "on a vessel"
     return "well circumscribed"
 
@@ -81,35 +83,72 @@ def _cast_rays(hu: Volume, outline: Volume, measurements: Measurements) -> _Rays
     share[is_lump[pieces]] = 0
     in_wall = _sample(Volume(share, coarse), points_lps, outside=0) > BULK_SHARE
 
+    faintest_hu, first = np.minimum.accumulate(values_hu, axis=1), in_wall.argmax(axis=1)
     lung_hu = values_hu[(values_hu < TISSUE_HU) & (values_hu != AIR_HU)]
-    return _Rays(np.minimum.accumulate(values_hu, axis=1), in_wall, np.median(lung_hu) if lung_hu.size else TISSUE_HU)
+    return _Rays(
+        wall_mm=np.where(in_wall.any(axis=1), first + 1, np.inf),
+        bridge_hu=faintest_hu[np.arange(len(first)), first],
+        stalk_hu=faintest_hu[:, VESSEL_MM - 1],
+        lung_hu=float(np.median(lung_hu)) if lung_hu.size else AIR_HU,
+    )
 
 
-def _plate_score(hu: Volume, measurements: Measurements) -> float:
-    """How well the best plane through the nodule is brighter than both its sides, on a ring around it. At most 1."""
-    radius_mm = measurements.diameter_mm / 2
-    ring_mm = measurements.long_axis_mm / 2 + 3
-    offsets_mm = np.arange(-round(radius_mm) - 2, round(radius_mm) + 3)
-    normals = _directions(800)[:400]
-    rings = _rings(normals, 24)
-    points_mm = ring_mm * rings[:, :, None] + normals[:, None, None] * offsets_mm[:, None]
-    values_hu = _sample(hu, measurements.centroid_lps + points_mm, outside=AIR_HU)
-    ridge_hu = values_hu[..., 2:-2] - np.maximum(values_hu[..., :-4], values_hu[..., 4:])
-    return float(np.clip(ridge_hu / PLATE_CONTRAST_HU, -0.5, 1).mean(axis=1).max())
+def _is_perifissural(hu: Volume, outline: Volume, measurements: Measurements) -> bool:
+    """Klik's two signs, in a small solid nodule: it lies on a thin plate, and it is flattened against it."""
+    is_small = max(measurements.long_axis_mm, measurements.diameter_mm) < NODE_MM
+    if not (is_small and NODE_HU[0] < measurements.mean_hu < NODE_HU[1]):
+        return False
+    cube = hu.interpolate(hu.grid.cube(measurements.centroid_lps, PLATE_CUBE_MM, 1.0), outside=AIR_HU)
+    normal, evenness = _best_plate(cube, measurements, *_likely_plates(cube, measurements))
+    body_mm = outline.grid.to_lps(np.argwhere(outline.voxels))
+    along_mm = body_mm @ _annuli(normal[None], 1, 1, 12)[0].T
+    return evenness > PLATE_EVENNESS and bool((body_mm @ normal).std() < along_mm.std(axis=0).max())
 
 
-def _rings(normals: Floats, count: int) -> Floats:
-    """`count` unit vectors around each normal."""
+def _likely_plates(cube: Volume, measurements: Measurements) -> tuple[Floats, Floats]:
+    """A Hough search of all planes that touch the nodule: the best four's normals, and heights above the centre."""
+    edge_mm, reach_mm = measurements.long_axis_mm / 2, round(measurements.diameter_mm / 2) + PLATE_SIDE_MM
+    normals, heights_mm = _directions(600)[:300], np.arange(-reach_mm, reach_mm + 1)
+    rings_zyx = cube.grid.to_index(measurements.centroid_lps + _annuli(normals, edge_mm + 2, edge_mm + 8, 32))
+    lifts_zyx = cube.grid.to_index(cube.grid.origin_lps + normals[:, None] * heights_mm[:, None])
+    z, y, x = (np.rint(rings_zyx[:, None, :, a] + lifts_zyx[:, :, None, a]).astype(int) for a in range(3))
+    values_hu = cube.voxels.take((z * PLATE_CUBE_MM + y) * PLATE_CUBE_MM + x)
+    side = PLATE_SIDE_MM
+    ridge_hu = values_hu[:, side:-side] - np.maximum(values_hu[:, : -2 * side], values_hu[:, 2 * side :])
+    votes = ridge_hu.clip(-PLATE_CONTRAST_HU, PLATE_CONTRAST_HU).mean(axis=-1)
+    best = np.argsort(-votes.max(axis=1))[:4]
+    return normals[best], heights_mm[side + votes[best].argmax(axis=1)]
+
+
+def _best_plate(cube: Volume, measurements: Measurements, normals: Floats, heights_mm: Floats) -> tuple[Floats, float]:
+    """Tilt each plane a little, and give the normal and the evenness of the best.
+
+    A branching vessel is brighter than a fissure but patchy, so evenness is the median contrast over its spread.
+    """
+    tilts, edge_mm = 5, measurements.long_axis_mm / 2
+    normals = (normals[:, None] + _annuli(normals, 0, 0.08, tilts)).reshape(-1, 3)
+    normals /= np.linalg.norm(normals, axis=1, keepdims=True)
+    layers_mm = np.add.outer((-PLATE_SIDE_MM, 0, PLATE_SIDE_MM), np.repeat(heights_mm, tilts))
+    points_mm = _annuli(normals, edge_mm + 2, edge_mm + 11, 160) + (layers_mm[..., None] * normals)[:, :, None]
+    below, middle, above = _sample(cube, measurements.centroid_lps + points_mm, outside=AIR_HU)
+    low, median, high = np.percentile(middle - (below + above) / 2, (25, 50, 75), axis=-1)
+    evenness = median / (high - low + 10)
+    return normals[evenness.argmax()], float(evenness.max())
+
+
+def _annuli(normals: Floats, inner_mm: float, outer_mm: float, count: int) -> Floats:
+    """For each normal, `count` points spread evenly over a flat ring around it."""
     across = np.cross(normals, (0, 0, 1))
     across /= np.linalg.norm(across, axis=1, keepdims=True)
-    angles = np.linspace(0, 2 * np.pi, count, endpoint=False)[:, None]
-    return across[:, None] * np.cos(angles) + np.cross(normals, across)[:, None] * np.sin(angles)
+    angles, radii_mm = GOLDEN_ANGLE * np.arange(count), np.linspace(inner_mm**2, outer_mm**2, count) ** 0.5
+    flat_mm = radii_mm[:, None] * np.column_stack([np.cos(angles), np.sin(angles)])
+    return flat_mm @ np.stack([across, np.cross(normals, across)], axis=1)
 
 
 def _directions(count: int) -> Floats:
     """Unit vectors spread evenly over the sphere, from the top down."""
     turns = np.arange(count) + 0.5
-    height, angle = 1 - 2 * turns / count, np.pi * (1 + 5**0.5) * turns
+    height, angle = 1 - 2 * turns / count, GOLDEN_ANGLE * turns
     return np.column_stack([np.sqrt(1 - height**2) * np.cos(angle), np.sqrt(1 - height**2) * np.sin(angle), height])
 
 
