@@ -12,18 +12,19 @@ from scipy import ndimage
 
 from NoduleCADLib.finding import Measurements, NoduleSetting
 from NoduleCADLib.geometry import Floats
+from NoduleCADLib.segmentation.rays import GOLDEN_ANGLE, sample, sphere_directions
 from NoduleCADLib.volume import Volume
 
-GOLDEN_ANGLE = np.pi * (3 - 5**0.5)
 AIR_HU = -1000
 TISSUE_HU = -400
 RAY_MM = 18
 BULK_SIGMA_MM, BULK_SHARE = 2.5, 0.9
 """Blurred tissue keeps this share from 3 mm deep in a wall, and nowhere in a vessel under 11 mm wide."""
-MIN_BULK_MM3 = 400
+WALL_SHARE = 0.1
+"""A wall stops at least this share of the rays. Less is a hilar vessel or a neighbouring mass."""
 CONTACT_MM = 6
 """How far from an outline on the pleura the bulk may begin."""
-TAIL_CONTRAST_HU = 200
+TAIL_CONTRAST_HU = 240
 VESSEL_CONTRAST_HU, VESSEL_MM = 250, 5
 NODE_MM, NODE_HU = 12.0, (-550, 100)
 """A lymph node is small, and neither ground glass nor calcified. The mean of a small one is well below tissue."""
@@ -50,8 +51,8 @@ class _Rays:
 def find_setting(hu: Volume, outline: Volume, measurements: Measurements) -> NoduleSetting:
     """The first that holds of juxtapleural, likely perifissural, pleural tail, on a vessel and well circumscribed."""
     rays = _cast_rays(hu, outline, measurements)
-    # Ground glass is itself fainter than tissue, right up to the wall.
-    contact_hu = min(TISSUE_HU, (measurements.mean_hu + rays.lung_hu) / 2)
+    # A contact shows no dark line: it is nearly tissue, or else denser than a faint nodule's own mean.
+    contact_hu = min(0.3 * rays.lung_hu, measurements.mean_hu + 40)
     if (rays.bridge_hu[rays.wall_mm <= CONTACT_MM] > contact_hu).any():
         return "juxtapleural"
     if _is_perifissural(hu, outline, measurements):
@@ -68,20 +69,18 @@ def find_setting(hu: Volume, outline: Volume, measurements: Measurements) -> Nod
 def _cast_rays(hu: Volume, outline: Volume, measurements: Measurements) -> _Rays:
     center_lps = np.array(measurements.centroid_lps)
     reach_mm = np.linalg.norm(outline.grid.corners_lps - center_lps, axis=1).max() + max(outline.grid.spacing_mm)
-    directions = _directions(int(min(4 * np.pi * (measurements.diameter_mm / 2 + 5) ** 2, 4000)))[:, None]
+    directions = sphere_directions(int(min(4 * np.pi * (measurements.diameter_mm / 2 + 5) ** 2, 4000)))[:, None]
     radii_mm = np.arange(0, reach_mm, max(0.5, reach_mm / 40))
-    inside = _sample(outline, center_lps + directions * radii_mm[:, None], outside=0) >= 0.5
+    inside = sample(outline, center_lps + directions * radii_mm[:, None], outside=0) >= 0.5
     edge_mm = (inside * radii_mm).max(axis=1)
     points_lps = center_lps + directions * (edge_mm[:, None] + np.arange(1, RAY_MM + 1))[..., None]
-    values_hu = _sample(hu, points_lps, outside=AIR_HU)
+    values_hu = sample(hu, points_lps, outside=AIR_HU)
 
     coarse = hu.grid.lattice(2.0, points_lps[:, -1], BULK_SIGMA_MM)
     tissue = (hu.interpolate(coarse, outside=AIR_HU).voxels > TISSUE_HU) & (outline.labels_on(coarse).voxels == 0)
     share = ndimage.gaussian_filter(tissue.astype(np.float32), BULK_SIGMA_MM / 2.0, mode="nearest")
-    pieces, _ = ndimage.label(share > BULK_SHARE)
-    is_lump = np.bincount(pieces.ravel()) * coarse.voxel_mm3 < MIN_BULK_MM3
-    share[is_lump[pieces]] = 0
-    in_wall = _sample(Volume(share, coarse), points_lps, outside=0) > BULK_SHARE
+    in_wall = sample(Volume(share, coarse), points_lps, outside=0) > BULK_SHARE
+    in_wall &= in_wall.any(axis=1).mean() >= WALL_SHARE
 
     faintest_hu, first = np.minimum.accumulate(values_hu, axis=1), in_wall.argmax(axis=1)
     lung_hu = values_hu[(values_hu < TISSUE_HU) & (values_hu != AIR_HU)]
@@ -108,7 +107,7 @@ def _is_perifissural(hu: Volume, outline: Volume, measurements: Measurements) ->
 def _likely_plates(cube: Volume, measurements: Measurements) -> tuple[Floats, Floats]:
     """A Hough search of all planes that touch the nodule: the best four's normals, and heights above the centre."""
     edge_mm, reach_mm = measurements.long_axis_mm / 2, round(measurements.diameter_mm / 2) + PLATE_SIDE_MM
-    normals, heights_mm = _directions(600)[:300], np.arange(-reach_mm, reach_mm + 1)
+    normals, heights_mm = sphere_directions(600)[:300], np.arange(-reach_mm, reach_mm + 1)
     rings_zyx = cube.grid.to_index(measurements.centroid_lps + _annuli(normals, edge_mm + 2, edge_mm + 8, 32))
     lifts_zyx = cube.grid.to_index(cube.grid.origin_lps + normals[:, None] * heights_mm[:, None])
     z, y, x = (np.rint(rings_zyx[:, None, :, a] + lifts_zyx[:, :, None, a]).astype(int) for a in range(3))
@@ -130,7 +129,7 @@ def _best_plate(cube: Volume, measurements: Measurements, normals: Floats, heigh
     normals /= np.linalg.norm(normals, axis=1, keepdims=True)
     layers_mm = np.add.outer((-PLATE_SIDE_MM, 0, PLATE_SIDE_MM), np.repeat(heights_mm, tilts))
     points_mm = _annuli(normals, edge_mm + 2, edge_mm + 11, 160) + (layers_mm[..., None] * normals)[:, :, None]
-    below, middle, above = _sample(cube, measurements.centroid_lps + points_mm, outside=AIR_HU)
+    below, middle, above = sample(cube, measurements.centroid_lps + points_mm, outside=AIR_HU)
     low, median, high = np.percentile(middle - (below + above) / 2, (25, 50, 75), axis=-1)
     evenness = median / (high - low + 10)
     return normals[evenness.argmax()], float(evenness.max())
@@ -143,16 +142,3 @@ def _annuli(normals: Floats, inner_mm: float, outer_mm: float, count: int) -> Fl
     angles, radii_mm = GOLDEN_ANGLE * np.arange(count), np.linspace(inner_mm**2, outer_mm**2, count) ** 0.5
     flat_mm = radii_mm[:, None] * np.column_stack([np.cos(angles), np.sin(angles)])
     return flat_mm @ np.stack([across, np.cross(normals, across)], axis=1)
-
-
-def _directions(count: int) -> Floats:
-    """Unit vectors spread evenly over the sphere, from the top down."""
-    turns = np.arange(count) + 0.5
-    height, angle = 1 - 2 * turns / count, GOLDEN_ANGLE * turns
-    return np.column_stack([np.sqrt(1 - height**2) * np.cos(angle), np.sqrt(1 - height**2) * np.sin(angle), height])
-
-
-def _sample(volume: Volume, points_lps: Floats, outside: float) -> NDArray:
-    index_zyx = volume.grid.to_index(points_lps.reshape(-1, 3)).T
-    values = ndimage.map_coordinates(volume.voxels, index_zyx, np.float32, order=1, mode="grid-constant", cval=outside)
-    return values.reshape(points_lps.shape[:-1])
