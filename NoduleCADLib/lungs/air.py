@@ -5,11 +5,11 @@ from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from NoduleCADLib.geometry import Box
 from NoduleCADLib.lungs.lattice import SPACING_MM, VOXEL_ML
-from NoduleCADLib.lungs.morphology import AXIAL, Mask, close, count_by_label, dilate, erode, label_slices
+from NoduleCADLib.lungs.morphology import AXIAL, Mask, close, dilate, erode
+from NoduleCADLib.lungs.regions import BY_FACES, IN_SLICE, Regions
 
 AIR_HU = -400
 """Voxels below this are aerated."""
@@ -66,14 +66,13 @@ def inner_air(voxels: NDArray, imaged: Mask, evidence: NDArray) -> Mask:
     A region that reaches the edge of the field of view stays if it holds tissue, as a lung that is cut off does.
     """
     air = (voxels < AIR_HU) & imaged
-    regions = label_slices(air)
-    is_open = count_by_label(regions, air & dilate(~imaged, 1, AXIAL)) > 0
-    sizes = count_by_label(regions, air)
-    is_empty = count_by_label(regions, air, voxels) <= GAS_HU * sizes
-    is_outside = count_by_label(regions, air, evidence) < _SLICE_EVIDENCE * sizes
+    regions = Regions(air, IN_SLICE)
+    is_open = regions.sums(dilate(~imaged, 1, AXIAL)) > 0
+    is_empty = regions.sums(voxels) <= GAS_HU * regions.sizes
+    is_outside = regions.sums(evidence) < _SLICE_EVIDENCE * regions.sizes
     is_kept = ~(is_outside | (is_open & is_empty))
     # Where a wound joins a lung to the outside within a slice, the lung has all its walls, and the outside is empty.
-    air &= is_kept[regions] | (evidence == 4)
+    air &= regions.mask(is_kept) | (evidence == 4)
     if (is_kept & is_open).any():
         air &= ~(dilate(erode(voxels < GAS_HU, 2, AXIAL), 4, AXIAL) & (evidence < 3))
     return air
@@ -87,12 +86,10 @@ def core_of(voxels: NDArray, air: Mask) -> Mask:
 
 def lung_cores(voxels: NDArray, evidence: NDArray, core: Mask) -> Mask:
     """The parts of `core` that are lung: not the gas of the bowel or the sinuses, nor the foam of the table."""
-    labels, _ = ndimage.label(core)
-    boxes = ndimage.find_objects(labels)
+    regions = Regions(core, BY_FACES)
     pieces = []
-    for label in np.flatnonzero(count_by_label(labels, core) * VOXEL_ML > _MIN_PIECE_ML):
-        box = boxes[label - 1]
-        mask = labels[box] == label
+    for label in np.flatnonzero(regions.sizes * VOXEL_ML > _MIN_PIECE_ML):
+        box, mask = regions.alone(int(label))
         filled = close(mask, 2)
         inner = erode(np.pad(filled, 1))[1:-1, 1:-1, 1:-1] & (voxels[box] < AIR_HU)
         inner_ml = np.count_nonzero(inner) * VOXEL_ML
@@ -101,7 +98,7 @@ def lung_cores(voxels: NDArray, evidence: NDArray, core: Mask) -> Mask:
         ):
             pieces.append(Piece(box, mask, float(inner_ml), float(voxels[box][inner].mean())))
 
-    lungs = np.zeros_like(core)
+    lungs = np.zeros(core.shape, bool)
     main = max(pieces, key=lambda piece: piece.inner_ml * min(piece.mean_hu - GAS_HU + 25, 100), default=None)
     for piece in pieces:
         if main and _is_lung(piece, main):

@@ -1,5 +1,9 @@
 """The scan on the coarse lattice where the lungs are found."""
 
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
@@ -13,22 +17,28 @@ VOXEL_ML = SPACING_MM**3 / 1000
 
 _BEYOND_HU = -4000
 _SLAB = 24
+_MAX_THREADS = 4
 _NOISY_HU = 60
 
 
-def slabs(shape_zyx: tuple[int, ...]) -> list[Box]:
-    """A few slices at a time, so that work on a whole body needs little more memory than its result."""
+def for_each_slab(work: Callable[[Box], None], shape_zyx: tuple[int, ...]) -> None:
+    """A few slices at a time, so that a whole body needs little more memory than the result, and on several cores."""
     depth, rows, columns = shape_zyx
-    return [(slice(k, min(k + _SLAB, depth)), slice(0, rows), slice(0, columns)) for k in range(0, depth, _SLAB)]
+    slabs = [(slice(k, min(k + _SLAB, depth)), slice(0, rows), slice(0, columns)) for k in range(0, depth, _SLAB)]
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
+        list(pool.map(work, slabs))
 
 
 def sample(hu: Volume) -> tuple[Volume, Mask]:
     """The scan along the patient's axes, and which of those voxels the scanner imaged. No face of the array was."""
     grid = hu.grid.lattice(SPACING_MM, margin_mm=2 * SPACING_MM)
     voxels, imaged = np.empty(grid.shape_zyx, np.int16), np.empty(grid.shape_zyx, bool)
-    for box in slabs(grid.shape_zyx):
+
+    def fill(box: Box) -> None:
         voxels[box] = np.rint(hu.interpolate(grid.crop(box), outside=_BEYOND_HU).voxels)
         imaged[box] = ~_padding(voxels[box])
+
+    for_each_slab(fill, grid.shape_zyx)
     return Volume(_denoise(voxels.clip(-1100, 3000, out=voxels)), grid), imaged
 
 

@@ -1,43 +1,68 @@
-"""Binary morphology by shifting whole arrays, which is tens of times faster than scipy.ndimage on large masks."""
+"""Binary morphology on 64 voxels to a word, which is a hundred times faster than scipy.ndimage on large masks."""
+
+from math import ceil
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
 Mask = NDArray[np.bool_]
+_Words = NDArray[np.uint64]
 
 AXIAL = (1, 2)
-_IN_SLICE = np.pad(ndimage.generate_binary_structure(2, 1)[None], ((1, 1), (0, 0), (0, 0)))
+_ONE, _LAST_BIT = np.uint64(1), np.uint64(63)
 
 
 def dilate(mask: Mask, radius: int = 1, axes: tuple[int, ...] = (0, 1, 2)) -> Mask:
     """Grow by `radius` voxels. Two steps to the faces for each step to the corners come close to a ball."""
-    for step in range(radius):
-        grown = mask.copy()
-        for axis in axes:
-            source = grown.copy() if step % 3 == 1 else mask
-            before, after = ((slice(None),) * axis + (part,) for part in (slice(None, -1), slice(1, None)))
-            grown[before] |= source[after]
-            grown[after] |= source[before]
-        mask = grown
-    return mask
+    return _unpack(_dilate(_pack(mask), radius, axes), mask.shape[2])
 
 
 def erode(mask: Mask, radius: int = 1, axes: tuple[int, ...] = (0, 1, 2)) -> Mask:
     """Shrink by `radius` voxels, but not from the faces of the array."""
-    return ~dilate(~mask, radius, axes)
+    return _unpack(~_dilate(_pack(~mask), radius, axes), mask.shape[2])
 
 
 def close(mask: Mask, radius: int) -> Mask:
     """Fill the dents and holes that a ball of this radius cannot enter."""
-    return erode(dilate(np.pad(mask, radius), radius), radius)[(slice(radius, -radius),) * 3]
+    margin = ceil(radius / 8)
+    words = np.pad(_pack(mask, margin), ((0, 0), (radius, radius), (radius, radius)))
+    closed = ~_dilate(~_dilate(words, radius), radius)[:, radius:-radius, radius:-radius]
+    return _unpack(closed, mask.shape[2], margin)
 
 
-def label_slices(mask: Mask) -> NDArray[np.int32]:
-    """Number the regions of every axial slice separately."""
-    return ndimage.label(mask, _IN_SLICE)[0]
+def spread(seed: Mask, allowed: Mask, steps: int) -> Mask:
+    """Grow a voxel at a time, only into what is allowed."""
+    words, room = _pack(seed), _pack(allowed)
+    for _ in range(steps):
+        words |= _dilate(words, 1) & room
+    return _unpack(words, seed.shape[2])
 
 
-def count_by_label(labels: NDArray, where: Mask, weights: NDArray | None = None) -> NDArray:
-    """For each label, how many of its voxels lie in `where`, or the sum of their weights."""
-    return np.bincount(labels[where], None if weights is None else weights[where], minlength=labels.max() + 1)
+def _pack(mask: Mask, margin: int = 0) -> _Words:
+    """Indexed `[word, z, y]`, with `margin` clear bytes before each row, and at least as many after it."""
+    rows = np.packbits(mask, axis=2, bitorder="little")
+    octets = np.zeros((*mask.shape[:2], 8 * ceil((rows.shape[2] + 2 * margin) / 8)), np.uint8)
+    octets[..., margin : margin + rows.shape[2]] = rows
+    return np.ascontiguousarray(np.moveaxis(octets.view("<u8"), 2, 0))
+
+
+def _unpack(words: _Words, columns: int, margin: int = 0) -> Mask:
+    octets = np.ascontiguousarray(np.moveaxis(words, 0, 2)).view(np.uint8)
+    return np.unpackbits(octets[..., margin:], axis=2, count=columns, bitorder="little").view(bool)
+
+
+def _dilate(words: _Words, radius: int, axes: tuple[int, ...] = (0, 1, 2)) -> _Words:
+    for step in range(radius):
+        grown = words.copy()
+        for axis in axes:
+            source = grown.copy() if step % 3 == 1 else words
+            if axis == 2:
+                grown |= (source << _ONE) | (source >> _ONE)
+                grown[1:] |= source[:-1] >> _LAST_BIT
+                grown[:-1] |= source[1:] << _LAST_BIT
+            else:
+                before, after = ((slice(None),) * (axis + 1) + (part,) for part in (slice(None, -1), slice(1, None)))
+                grown[before] |= source[after]
+                grown[after] |= source[before]
+        words = grown
+    return words

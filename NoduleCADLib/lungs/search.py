@@ -3,11 +3,12 @@
 import numpy as np
 
 from NoduleCADLib.errors import InputError
+from NoduleCADLib.geometry import Box
 from NoduleCADLib.lungs import air
 from NoduleCADLib.lungs.airways import large_airways
 from NoduleCADLib.lungs.checks import lung_warnings, reaches_both_sides
-from NoduleCADLib.lungs.lattice import VOXEL_ML, sample, slabs
-from NoduleCADLib.lungs.morphology import Mask, close, dilate
+from NoduleCADLib.lungs.lattice import VOXEL_ML, for_each_slab, sample
+from NoduleCADLib.lungs.morphology import Mask, close, dilate, spread
 from NoduleCADLib.lungs.record import LEFT, RIGHT, Lungs
 from NoduleCADLib.lungs.sides import find_midline, is_left
 from NoduleCADLib.volume import Volume
@@ -21,9 +22,12 @@ def find_lungs(hu: Volume) -> Lungs:
     """Find the lungs with their vessels and the nodules on their pleura, without the trachea and main bronchi."""
     coarse, imaged = sample(hu)
     evidence, aerated = np.empty(imaged.shape, np.uint8), np.empty_like(imaged)
-    for slab in slabs(imaged.shape):
+
+    def find_air(slab: Box) -> None:
         evidence[slab] = air.inside_evidence(coarse.voxels[slab])
         aerated[slab] = air.inner_air(coarse.voxels[slab], imaged[slab], evidence[slab])
+
+    for_each_slab(find_air, imaged.shape)
     core = air.core_of(coarse.voxels, _enough(aerated))
     lung_core = _enough(air.lung_cores(coarse.voxels, evidence, core))
 
@@ -37,7 +41,8 @@ def find_lungs(hu: Volume) -> Lungs:
     if (airways & lung_core).any():
         # The throat and the sinuses may have hung on to the lungs by the trachea.
         lung_core = _enough(air.lung_cores(chest.voxels, evidence[box], lung_core & ~airways))
-    lung = _grow(lung_core, aerated & ~dilate(core & ~lung_core, 2))
+    # Give back what erosion took, out into the thin recesses of the pleura.
+    lung = spread(lung_core, aerated & ~dilate(core & ~lung_core, 2), steps=8)
 
     on_left = is_left(chest.voxels, lung | ~imaged, midline)
     right, left = lung & ~on_left, lung & on_left
@@ -54,10 +59,3 @@ def _enough(mask: Mask) -> Mask:
             "No lungs were found in this scan. Choose a chest series, or use --cropped if it is a piece of lung."
         )
     return mask
-
-
-def _grow(seed: Mask, allowed: Mask) -> Mask:
-    """Give back what erosion took, out into the thin recesses of the pleura."""
-    for _ in range(8):
-        seed = seed | (dilate(seed) & allowed)
-    return seed

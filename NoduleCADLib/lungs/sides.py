@@ -34,15 +34,20 @@ def is_left(voxels: NDArray, barrier: Mask, midline: float) -> Mask:
     reach = round(_REACH_MM / SPACING_MM)
     window = np.arange(-reach, reach + 1) + round(midline)
     within = np.clip(window, 0, columns - 1)
-    darkness = np.clip(voxels[..., within] / np.float32(-1000), 0, 1) ** 4 + 0.1
-    cost = np.where(barrier[..., within], darkness, 0) + _PULL * np.abs(window - midline) / reach
-    total = np.pad(cost.transpose(1, 0, 2), ((0, 0), (0, 0), (2, 2)), constant_values=np.inf)
-    for row in range(1, rows):
-        total[row, :, 2:-2] += np.minimum.reduce([total[row - 1, :, n : n + len(window)] for n in range(5)])
+    pull = np.pad(_PULL * np.abs(window - midline) / reach, 2, constant_values=np.inf)
+    within = np.pad(within, 2, mode="edge")
+    # The cost of the best path to each column of the window, by row and slice. Two columns each side bar the way out.
+    total = np.zeros((rows + 1, depth, len(pull)))
+    for row in range(rows):
+        darkness = np.square(np.square(voxels[:, row].take(within, axis=1).clip(-1000, 0) / np.float32(1000))) + 0.1
+        np.add(darkness * barrier[:, row].take(within, axis=1), pull, out=total[row])
+        before = total[row - 1].ravel()
+        pairs = np.minimum(before[:-1], before[1:])
+        total[row].ravel()[2:-2] += np.minimum(np.minimum(pairs[:-3], pairs[2:-1]), before[4:])
 
     seam = np.empty((depth, rows), int)
     slices = np.arange(depth)[:, None]
-    seam[:, -1] = total[-1].argmin(axis=1)
+    seam[:, -1] = total[rows - 1].argmin(axis=1)
     for row in range(rows - 2, -1, -1):
         seam[:, row] = seam[:, row + 1] - 2 + total[row, slices, seam[:, row + 1, None] + np.arange(-2, 3)].argmin(1)
-    return np.arange(columns) > window[seam - 2][..., None]
+    return np.arange(columns, dtype=np.int16) > window[seam - 2].astype(np.int16)[..., None]
