@@ -18,10 +18,6 @@ from itertools import product
 from math import ceil, prod
 from statistics import median
 
-MONAI_SPACING_MM = (0.703125, 0.703125, 1.25)
-MONAI_DIVISOR = (16, 16, 8)
-WINDOW = (192, 192, 80)
-"""The bundle's training crop. Its inference window of 512 x 512 x 192 does not fit an ordinary machine."""
 QUICK_WINDOWS = 2
 
 
@@ -38,39 +34,16 @@ def time_analyze(scan):
     return seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
-def monai_network():
-    """The bundle's RetinaNet. MONAI's own feature extractor needs torchvision, so its few lines are restated."""
-    import torch
-    from monai.apps.detection.networks.retinanet_network import RetinaNet
-    from monai.networks.blocks.feature_pyramid_network import FeaturePyramidNetwork, LastLevelMaxPool
-    from monai.networks.nets.resnet import resnet50
-
-    class Features(torch.nn.Module):
-        out_channels = 256
-
-        def __init__(self):
-            super().__init__()
-            net = resnet50(spatial_dims=3, n_input_channels=1, conv1_t_size=(7, 7, 7), conv1_t_stride=(2, 2, 1))
-            self.first = torch.nn.Sequential(net.conv1, net.bn1, net.act, net.maxpool, net.layer1)
-            self.second = net.layer2
-            self.pyramid = FeaturePyramidNetwork(3, [256, 512], self.out_channels, LastLevelMaxPool(3))
-
-        def forward(self, image):
-            first = self.first(image)
-            return self.pyramid({"0": first, "1": self.second(first)})
-
-    return RetinaNet(3, num_classes=1, num_anchors=3, feature_extractor=Features(), size_divisible=MONAI_DIVISOR).eval()
-
-
 def monai_windows(scan):
     """The shapes of the windows that tile the resampled scan without overlap, the largest first."""
+    from NoduleCADLib.detection.retinanet import WINDOW_VOXELS, network_grid
+    from NoduleCADLib.detection.retinanet_network import SIZE_DIVISOR
     from NoduleCADLib.reading import read_scan
 
-    grid = read_scan(scan).hu.grid
-    extent_mm = abs(grid.steps_lps).T @ grid.shape_zyx
+    shape = network_grid(read_scan(scan).hu.grid).shape_zyx
     sides = []
-    for length_mm, step_mm, divisor, window in zip(extent_mm, MONAI_SPACING_MM, MONAI_DIVISOR, WINDOW, strict=True):
-        size = ceil(round(length_mm / step_mm) / divisor) * divisor
+    for voxels, divisor, window in zip(shape, SIZE_DIVISOR, WINDOW_VOXELS, strict=True):
+        size = ceil(voxels / divisor) * divisor
         sides.append([min(window, size - start) for start in range(0, size, window)])
     return sorted(product(*sides), key=prod, reverse=True)
 
@@ -99,7 +72,9 @@ def main():
 
     # A child's peak memory includes its parent's at the fork, so these come before any large import.
     times_s, peaks_gb = zip(*(time_analyze(args.scan) for _ in range(args.runs)), strict=True)
-    network, windows = monai_network(), monai_windows(args.scan)
+    from NoduleCADLib.detection.retinanet_network import build_network
+
+    network, windows = build_network(), monai_windows(args.scan)
     timed = windows[:QUICK_WINDOWS] if args.quick else windows
     voxels = sum(map(prod, windows))
     monai_s = time_monai(network, timed) * voxels / sum(map(prod, timed))
@@ -111,7 +86,7 @@ def main():
         "monai_method": f"estimated from {len(timed)} of {len(windows)} windows, scaled by voxels"
         if len(timed) < len(windows)
         else f"all {len(windows)} windows timed",
-        "monai_window": WINDOW,
+        "monai_window": windows[0],
         "monai_voxels": voxels,
         "monai_parameters": sum(weights.numel() for weights in network.parameters()),
         "cores": os.cpu_count(),
