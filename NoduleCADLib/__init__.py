@@ -11,7 +11,7 @@ Names load on first use, so importing the package costs nothing and needs no thi
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOME_OF = {
     "analyze": "api",
@@ -20,11 +20,13 @@ _HOME_OF = {
     "Engine": "pipeline",
     "Finding": "finding",
     "load_result": "export",
+    "METHODS": "methods",
     "NoduleCADError": "errors",
     "Patient": "patient",
     "read_scan": "reading",
     "Result": "result",
     "run_batch": "batch",
+    "scan_score": "classification.whole_scan",
     "Settings": "settings",
     "Task": "task",
 }

@@ -46,7 +46,7 @@ def analyze(
         dicom: Also write seg.dcm and sr.dcm to `out`.
         patient: Details for the guidelines and risk models, in place of the age and sex from DICOM.
         lobes: A lobe segmentation of this scan.
-        settings: Any field of `Settings`, such as `min_score`, `cropped` or `device`.
+        settings: Any field of `Settings`, such as `min_score`, `device` or `segmenter`. `METHODS` has the names.
 
     Raises:
         NoduleCADError: With the cause and the remedy.

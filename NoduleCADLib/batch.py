@@ -107,8 +107,10 @@ def run_batch(
     edition(task.settings)
     if scheduler is not None:  # Its workers are in other folders.
         listed = [replace(one, path=str(Path(one.path).absolute())) for one in listed]
-        weights = task.settings.weights and str(Path(task.settings.weights).absolute())
-        task = replace(task, settings=replace(task.settings, weights=weights))
+        weights, bundle = (
+            path and str(Path(path).absolute()) for path in (task.settings.weights, task.settings.monai_bundle)
+        )
+        task = replace(task, settings=replace(task.settings, weights=weights, monai_bundle=bundle))
     with open_output(Path(out)) as output:
         return _Run(listed, task, output, again, scheduler, progress, on_outcome).to_the_end()
 

@@ -76,15 +76,17 @@ def _parser(command: str) -> argparse.ArgumentParser:
     analyze.add_argument("--no-report", action="store_true", help="leave out report.html")
     analyze.add_argument("--dicom", action="store_true", help="also write seg.dcm and sr.dcm, for a scan in DICOM")
     clinical_options.add_arguments(analyze)
-    add_model_arguments(analyze, "detector", "segmenter", "classifier")
+    add_model_arguments(analyze)
 
     detect = add("detect", "find nodules only")
     _add_scan_arguments(detect)
-    add_model_arguments(detect, "detector")
+    add_model_arguments(detect, marks_only=True)
 
     demo = add("demo", "analyse a generated chest phantom")
     demo.add_argument("--out", metavar="DIR", default="nodulecad-demo", help="where to write (default: %(default)s)")
     add_model_arguments(demo)
+
+    add("methods", "list the detectors, second stages, segmenters and classifiers that can be chosen")
 
     series = add("series", "list the DICOM series of an input, and which would be analysed")
     series.add_argument("input", metavar="INPUT", help=_INPUT_HELP)
@@ -119,12 +121,23 @@ def _add_scan_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_model_arguments(parser: argparse.ArgumentParser, *stages: str) -> None:
-    group = parser.add_argument_group("models")
+def add_model_arguments(parser: argparse.ArgumentParser, *, marks_only: bool = False) -> None:
+    group = parser.add_argument_group("models", "`nodulecad methods` lists the names.")
     group.add_argument("--device", metavar="D", help="auto (the default), cpu, cuda or cuda:N")
     group.add_argument("--weights", metavar="DIR", help="a folder from `nodulecad train` (default: the shipped one)")
-    for stage in stages:
-        group.add_argument(f"--{stage}", metavar="NAME", help=f"use another {stage}")
+    group.add_argument("--detector", metavar="NAME", help="use another detector")
+    group.add_argument("--second-stage", metavar="NAME", help="score the detector's marks again with this")
+    if not marks_only:
+        group.add_argument("--segmenter", metavar="NAME", help="use another segmenter")
+        group.add_argument("--classifier", metavar="NAME", help="use another classifier")
+        group.add_argument(
+            "--malignancy-threshold",
+            type=float,
+            metavar="T",
+            help="call each malignancy score above or below this (default: 0.5; 0.3 favours sensitivity)",
+        )
+    group.add_argument("--monai-bundle", type=path_argument, metavar="DIR", help="the bundle for --detector monai")
+    group.add_argument("--allow-download", action="store_true", help="or let that bundle be downloaded")
 
 
 def path_argument(text: str) -> str:

@@ -20,12 +20,14 @@ from NoduleCADLib.errors import InputError, OutputError
 from NoduleCADLib.export.files import writing_to
 from NoduleCADLib.export.result_folder import REPORT, load_result
 from NoduleCADLib.export.tables import FINDINGS_TABLE, INDEX, SCANS_TABLE
-from NoduleCADLib.export.wording import count, score, standing, verdict
-from NoduleCADLib.finding import MALIGNANCY_CAVEAT, Finding
+from NoduleCADLib.export.wording import call_text, count, scan_score_text, score, standing, verdict
+from NoduleCADLib.finding import MALIGNANCY_CAVEAT, SETTING_CAVEAT
 from NoduleCADLib.guidelines import assess
+from NoduleCADLib.methods import METHODS
 from NoduleCADLib.patient import DETAILS
 from NoduleCADLib.phantom import chest_phantom
 from NoduleCADLib.reading.points import read_points
+from NoduleCADLib.result import Result
 from NoduleCADLib.settings import Settings
 from NoduleCADLib.task import Task, explain
 
@@ -78,6 +80,14 @@ def demo(args: Namespace) -> int:
         radius_mm = nodule.diameter_mm / 2
         hits = [f.name for f in findings if np.linalg.norm(np.subtract(f.center_lps, nodule.center_lps)) < radius_mm]
         print(f"  {nodule.diameter_mm:4.1f} mm {nodule.nodule_type:10}  {', '.join(hits) or 'missed'}")
+    return 0
+
+
+def methods(args: Namespace) -> int:
+    for kind, known in METHODS.items():
+        rows = [("*" * (name == getattr(Settings(), kind)), name, method.summary) for name, method in known.items()]
+        print(f"--{kind.replace('_', '-')} NAME", *(f"  {line}" for line in in_columns(rows)), "", sep="\n")
+    print("* is used by default. docs/methods.md compares them.")
     return 0
 
 
@@ -153,7 +163,7 @@ class _Terminal:
         if self._total == 1:
             lines += [f"  {advice.rule} {advice.management}"] if category else []
             lines += [f"  {printable(note)}" for note in outcome.result.notes]
-            lines += _findings_table(standing(outcome.result))
+            lines += _findings_table(outcome.result)
         tqdm.write("\n".join(lines))
 
     def _conclude(self, summary: Summary) -> None:
@@ -178,27 +188,37 @@ def _warn_of_unused(table: str, names: Sequence[str], rows: int) -> None:
     print(printable(warning), file=sys.stderr)
 
 
-def settings_from(args: Namespace) -> Settings:
+def given_settings(args: Namespace) -> dict[str, Any]:
+    if args.monai_bundle and args.detector != "monai":
+        raise InputError("--monai-bundle has no effect on its own. Add --detector monai.")
     given = {field.name: getattr(args, field.name, None) for field in fields(Settings)}
-    return Settings(**{name: value for name, value in given.items() if value is not None})  # type: ignore[arg-type]
+    return {name: value for name, value in given.items() if value is not None}
 
 
-def _findings_table(findings: Sequence[Finding]) -> list[str]:
-    if not findings:
+def settings_from(args: Namespace) -> Settings:
+    return Settings(**given_settings(args))
+
+
+def _findings_table(result: Result) -> list[str]:
+    if not (findings := standing(result)):
         return []
     analysed = all(finding.classification for finding in findings)
-    rows = [("#", "Side", "LPS (mm)", "Detection", *(("Axes (mm)", "Type", "Malignancy") if analysed else ()))]
+    classes = ("Axes (mm)", "Type", "Setting", "Malignancy", "") if analysed else ()
+    rows = [("#", "Side", "LPS (mm)", "Detection", *classes)]
     for finding in findings[:_FINDINGS_PRINTED]:
         position = ", ".join(f"{coordinate:.1f}" for coordinate in finding.center_lps)
         row = [str(finding.number), finding.value("side"), position, score(finding.probability)]
         if analysed:
             axes = f"{finding.value('long_axis_mm'):.1f} x {finding.value('short_axis_mm'):.1f}"
-            row += [axes, finding.value("nodule_type"), score(finding.value("malignancy"))]
+            row += [axes, finding.value("nodule_type"), printable(finding.value("setting"))]
+            row += [score(finding.value("malignancy")), call_text(result, finding)]
         rows.append(tuple(row))
     lines = in_columns(rows)
     if len(findings) > _FINDINGS_PRINTED:
         lines.append(f"and {len(findings) - _FINDINGS_PRINTED} more")
-    return [f"  {line}" for line in ([*lines, MALIGNANCY_CAVEAT] if analysed else lines)]
+    if analysed:
+        lines += [f"Scan score: {scan_score_text(result)}. {MALIGNANCY_CAVEAT}", SETTING_CAVEAT]
+    return [f"  {line}" for line in lines]
 
 
 def in_columns(rows: Sequence[Sequence[str]]) -> list[str]:

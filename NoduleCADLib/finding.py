@@ -19,6 +19,7 @@ Origin = Literal["detector", "reader"]
 Review = Literal["unreviewed", "accepted", "rejected"]
 
 MALIGNANCY_CAVEAT = "The malignancy score predicts radiologists' suspicion, not pathology."
+SETTING_CAVEAT = "The machine's setting is an unvalidated estimate, and changes no advice until a reader confirms it."
 
 ATTRIBUTE_SCALES = {
     "spiculation": "1 none to 5 marked",
@@ -30,16 +31,30 @@ ATTRIBUTE_SCALES = {
 }
 """The LIDC attributes that a classifier gives, each with its scale."""
 
+TYPICAL_SITES = ("juxtapleural", "perifissural")
+"""By setting one of these, a reader also vouches that the nodule is smooth, and oval, lentiform or triangular."""
+AIRWAY_SITES = ("subsegmental airway", "segmental airway")
+PLAIN_SITES = ("parenchymal", "well circumscribed", "on a vessel", "pleural tail", "atypical on pleura")
+"""No guideline has a rule of its own for these."""
+
 READER_FEATURES = {
     "spiculated": ("yes", "no"),
     "suspicious": ("yes", "no"),
     "benign": ("no", "calcification", "fat", "proven"),
-    "site": ("parenchymal", "juxtapleural", "perifissural", "subsegmental airway", "segmental airway"),
+    "site": (*PLAIN_SITES, *TYPICAL_SITES, *AIRWAY_SITES),
     "cyst": ("no", "unilocular", "multilocular"),
     "cyst_wall_mm": (),
     "cyst_change": ("none", "cystic part growing", "turned multilocular", "wall or opacity growing"),
 }
-"""What only a reader can tell the guidelines, as `overrides`: each name with its choices, or none for a number."""
+"""What only a reader can tell the guidelines, as `overrides`: each name with its choices, or none for a number.
+
+`site` is the reader's word on the nodule's setting, which the machine only estimates.
+"""
+
+
+def site_for(setting: Any) -> Any:
+    """The `site` by which a reader confirms a setting."""
+    return "perifissural" if setting == "likely perifissural" else setting
 
 
 @dataclass(frozen=True)
@@ -98,7 +113,8 @@ class Finding:
         history: What earlier scans showed here. None makes this scan its baseline.
         rough_diameter_mm: The detector's estimate, which tells the segmenter how far to look. Not a measurement.
         outline: A boolean mask on a box of the scan's own grid.
-        overrides: The reader's values by name (see `value`). The machine's values stay where they are.
+        overrides: The reader's values by name (see `value`). The machine's values stay where they are. A `setting`
+            is kept as `site`, so that the two never disagree.
     """
 
     number: int
@@ -117,6 +133,12 @@ class Finding:
     tracking_uid: str = ""
     history: "History | None" = None
 
+    def __post_init__(self) -> None:
+        if "setting" in self.overrides:
+            overrides = dict(self.overrides)
+            overrides["site"] = site_for(overrides.pop("setting"))
+            object.__setattr__(self, "overrides", overrides)
+
     @property
     def name(self) -> str:
         return f"Nodule {self.number}"
@@ -129,6 +151,11 @@ class Finding:
         agrees = self.lobe.startswith(self.overrides.get("side", ""))
         return self.lobe if agrees else "unknown", self.lobe_source
 
+    @property
+    def setting_source(self) -> Literal["reader", "estimate"] | None:
+        """Whose word `value("setting")` is."""
+        return "reader" if "site" in self.overrides else "estimate" if self.machine_value("setting") else None
+
     def machine_value(self, name: str) -> Any:
         """`side`, a measurement, a class or an attribute by name, or None if its stage has not run."""
         if self.classification and name in self.classification.attributes:
@@ -138,4 +165,4 @@ class Finding:
 
     def value(self, name: str) -> Any:
         """The reader's value where there is one, otherwise the machine's."""
-        return self.overrides.get(name, self.machine_value(name))
+        return self.overrides.get("site" if name == "setting" else name, self.machine_value(name))

@@ -99,7 +99,8 @@ class Task:
 
     def recipe(self) -> str:
         """Of a task `for_scan`: a digest of all that shapes the result, but for the scan itself."""
-        settings = asdict(replace(self.settings, weights=None))
+        settings = asdict(replace(self.settings, weights=None, monai_bundle=bundle_stamp(self.settings)))
+        del settings["allow_download"]
         lobes = stamp([Path(self.lobes), *Path(self.lobes).glob("*")]) if self.lobes else None
         points = [list(map(float, point)) for point in self.points[None]] if self.points else None
         parts = [settings, self.marks_only, points, self.report, self.dicom, self.patient.known, lobes]
@@ -109,7 +110,17 @@ class Task:
 def edition(settings: Settings) -> str:
     """Changes with this version of NoduleCAD and with the weights, wherever they are kept."""
     manifest = Manifest.load(settings.weights)
-    return f"{__version__} {manifest.digest('', calibration={**manifest.detection, **manifest.classification})}"
+    parts = [manifest.sha256, manifest.detection, manifest.classification, manifest.methods]
+    return f"{__version__} {digest(json.dumps(parts, sort_keys=True).encode())}"
+
+
+def bundle_stamp(settings: Settings) -> str:
+    """Changes with the weights in the user's own MONAI bundle, if that is in use."""
+    if settings.detector != "monai" or not settings.monai_bundle:
+        return ""
+    bundle = Path(settings.monai_bundle)
+    inside = [path for path in (*bundle.glob("*"), *bundle.glob("models/*")) if path.suffix in (".pt", ".safetensors")]
+    return stamp(inside if bundle.is_dir() else [bundle]) or "unreadable"
 
 
 def stamp(paths: Iterable[Path], label: str = "") -> str:

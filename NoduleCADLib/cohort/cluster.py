@@ -14,7 +14,7 @@ from NoduleCADLib.pipeline import Engine
 from NoduleCADLib.progress import Progress, silent
 from NoduleCADLib.reading import ScanSource
 from NoduleCADLib.settings import Settings
-from NoduleCADLib.task import Product, Task, edition, explain
+from NoduleCADLib.task import Product, Task, bundle_stamp, edition, explain
 
 Ticket = TypeVar("Ticket")
 
@@ -90,12 +90,16 @@ def _perform(order: _Sealed) -> Product | Exception:
             raise WeightsError("A Dask worker has another version of NoduleCAD or other weights. Install the same.")
         if origin.files and not origin.files[0].path.exists():
             raise InputError(f"A Dask worker cannot see {origin.source}. Mount it at the same path on every machine.")
-        return task.perform(_engine(task.settings, order.edition), origin.read(), origin.seriesuid, silent)
+        engine = _engine(task.settings, order.edition, bundle_stamp(task.settings))
+        return task.perform(engine, origin.read(), origin.seriesuid, silent)
+    except WeightsError as error:
+        _engine.cache_clear()  # The cause may be mended by the next run.
+        return WeightsError(str(error))
     except Exception as error:
-        return (WeightsError if isinstance(error, WeightsError) else NoduleCADError)(explain(error))
+        return NoduleCADError(explain(error))
 
 
 @lru_cache(maxsize=1)
-def _engine(settings: Settings, edition: str) -> Engine:
+def _engine(settings: Settings, *versions: str) -> Engine:
     """A worker loads the models once."""
     return Engine(settings)

@@ -116,6 +116,10 @@ def _measurements(finding: Finding) -> Iterator[sr.Measurement]:
 def _evaluations(finding: Finding, assessment: guidelines.Assessment) -> Iterator[tuple[Code, Code]]:
     if nodule_type := codes.NODULE_TYPES.get(finding.value("nodule_type")):
         yield codes.TEXTURE, nodule_type
+    if setting := finding.value("setting"):
+        title = "Setting" if finding.setting_source == "reader" else "Setting, an unvalidated estimate"
+        name = codes.own(f"SETTING-{finding.setting_source}".upper(), title)
+        yield name, codes.own(str(setting).upper().replace(" ", "-")[:16], str(setting)[:64])
     if label := assessment.nodules[finding.number].lung_rads.label:
         yield _LUNG_RADS, codes.own(f"LR-{label}"[:16], f"Lung-RADS {label}")
     review = "Accepted by a reader" if finding.review == "accepted" else "Not reviewed by a reader"

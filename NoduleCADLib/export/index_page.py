@@ -11,7 +11,8 @@ import jinja2
 from NoduleCADLib.export.records import RESEARCH_ONLY
 from NoduleCADLib.export.result_folder import REPORT
 from NoduleCADLib.export.tables import INDEX_MARK, ScanRow
-from NoduleCADLib.export.wording import count, verdict
+from NoduleCADLib.export.wording import count, scan_score_text, verdict
+from NoduleCADLib.finding import MALIGNANCY_CAVEAT
 from NoduleCADLib.guidelines import NoduleAssessment
 
 _GROUPS = {
@@ -34,6 +35,7 @@ class _Line:
     management: str = ""
     nodule: str = ""
     review: str = ""
+    scan_score: str = ""
 
     @property
     def warnings(self) -> list[str]:
@@ -43,7 +45,8 @@ class _Line:
 def render_index(rows: Sequence[ScanRow], folder: Path) -> str:
     lines = sorted((_line(row, folder) for row in rows), key=lambda line: line.urgency, reverse=True)
     groups = [(key, title, [line for line in lines if line.group == key]) for key, title in _GROUPS.items()]
-    return _template().render(groups=groups, total=count(len(rows), "scan"), mark=INDEX_MARK, use=RESEARCH_ONLY)
+    words = {"mark": INDEX_MARK, "use": RESEARCH_ONLY, "caveat": MALIGNANCY_CAVEAT}
+    return _template().render(groups=groups, total=count(len(rows), "scan"), **words)
 
 
 def _line(row: ScanRow, folder: Path) -> _Line:
@@ -67,6 +70,7 @@ def _line(row: ScanRow, folder: Path) -> _Line:
         management=exam.management or exam.rule,
         nodule=_nodule(row, *worst) if worst else "",
         review=_review(row),
+        scan_score=scan_score_text(row.result),
     )
 
 

@@ -6,10 +6,12 @@ from dataclasses import asdict, fields, replace
 from typing import Any, TypeVar, get_args
 
 from NoduleCADLib import __version__
+from NoduleCADLib.classification.whole_scan import scan_score
 from NoduleCADLib.errors import InputError
 from NoduleCADLib.finding import (
     ATTRIBUTE_SCALES,
     MALIGNANCY_CAVEAT,
+    SETTING_CAVEAT,
     Classification,
     Finding,
     Measurements,
@@ -39,6 +41,15 @@ _LEGEND = {
     },
 }
 
+_DERIVED_SCALES = {
+    "malignancy_call": "above (or at) or below settings.malignancy_threshold, by the reader's score if there is one",
+    "scan_score": f"0 to 1: the malignancy scores of the whole scan in one; null if not available. {MALIGNANCY_CAVEAT}",
+    "setting": f"{SETTING_CAVEAT} The reader's is overrides.site.",
+}
+
+_NEVER_STORED = {"monai_bundle": None, "allow_download": False}
+"""A file or scene may come from anyone, so it can neither consent for the user nor say which bundle to load."""
+
 Record = TypeVar("Record")
 
 
@@ -67,6 +78,7 @@ def finding_from_dict(data: Mapping[str, Any], outline: Volume | None = None) ->
 def result_to_dict(result: Result) -> dict[str, Any]:
     data = _plain(replace(result, findings=(), lungs=None))
     del data["findings"], data["lungs"]
+    data["settings"] = {name: value for name, value in data["settings"].items() if name not in _NEVER_STORED}
     return {
         "format": FORMAT,
         "software": f"NoduleCAD {__version__}",
@@ -74,6 +86,18 @@ def result_to_dict(result: Result) -> dict[str, Any]:
         **data,
         **_LEGEND,
         "findings": [finding_to_dict(finding) for finding in result.findings],
+    }
+
+
+def with_derived_values(result: Result) -> dict[str, Any]:
+    """`result_to_dict`, and what follows from it for other programs to read. NoduleCAD works these out afresh."""
+    data = result_to_dict(result)
+    findings = zip(result.findings, data.pop("findings"), strict=True)
+    return {
+        **data,
+        "scales": data["scales"] | _DERIVED_SCALES,
+        "scan_score": scan_score(result),
+        "findings": [{**stored, "malignancy_call": result.malignancy_call(finding)} for finding, stored in findings],
     }
 
 
@@ -90,7 +114,7 @@ def result_from_dict(data: Mapping[str, Any]) -> Result:
         grid=_record(Grid, data["grid"]),
         findings=tuple(finding_from_dict(finding) for finding in data["findings"]),
         warnings=tuple(_record(Notice, warning) for warning in data["warnings"]),
-        settings=_record(Settings, data["settings"]),
+        settings=_record(Settings, data["settings"], **_NEVER_STORED),
         patient=_record(Patient, data.get("patient", {})),
     )
 

@@ -14,8 +14,8 @@ from NoduleCADLib import __version__, guidelines
 from NoduleCADLib.export import pictures, plots
 from NoduleCADLib.export.appearance import finding_color
 from NoduleCADLib.export.records import RESEARCH_ONLY
-from NoduleCADLib.export.wording import count, review_state, score, standing, verdict
-from NoduleCADLib.finding import ATTRIBUTE_SCALES, MALIGNANCY_CAVEAT, READER_FEATURES, Finding
+from NoduleCADLib.export.wording import call_text, count, review_state, scan_score_text, score, standing, verdict
+from NoduleCADLib.finding import ATTRIBUTE_SCALES, MALIGNANCY_CAVEAT, READER_FEATURES, SETTING_CAVEAT, Finding
 from NoduleCADLib.patient import DETAILS
 from NoduleCADLib.result import Result
 from NoduleCADLib.scan import Scan
@@ -36,6 +36,7 @@ _SHOWN = {
     "side": ("Side", "{}"),
     "lobe": ("Lobe", "{}"),
     "nodule_type": ("Type", "{}"),
+    "site": ("Setting", "{}"),
     "probability": ("Detection score", "{}"),
     "malignancy": ("Malignancy score", "{}"),
     "malignancy_sd": ("Uncertainty", "{:.2f}"),
@@ -64,6 +65,8 @@ def render_report(result: Result, scan: Scan | None) -> str:
         findings=findings,
         verdict=verdict(result),
         review=review_state(result),
+        scan_score=scan_score_text(result),
+        malignancy_call=partial(call_text, result),
         assessment=guidelines.assess(result),
         patient=[f"{DETAILS[name].title}: {DETAILS[name].text(value)}" for name, value in result.patient.known.items()],
         growth=[(finding, one) for finding in findings if (one := plots.growth(finding, result.study_date))],
@@ -94,6 +97,7 @@ def _template() -> jinja2.Template:
         measurements=_measurements_shown,
         scales=ATTRIBUTE_SCALES,
         caveat=MALIGNANCY_CAVEAT,
+        setting_caveat=SETTING_CAVEAT,
         research_only=RESEARCH_ONLY,
         version=__version__,
         lung_window=f"level {pictures.LUNG_LEVEL_HU} HU, width {pictures.LUNG_WINDOW_HU} HU",
@@ -114,7 +118,7 @@ def _shown(finding: Finding, name: str) -> Shown:
 
     machine = in_words(finding.machine_value(name)) if name in finding.overrides else None
     if name in READER_FEATURES:
-        machine = ""
+        machine = (finding.machine_value("setting") or "") if name == "site" else ""
     return Shown(label, in_words(finding.lobe_and_source[0] if name == "lobe" else finding.value(name)), machine)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from NoduleCADLib.errors import InputError, OutputError
 from NoduleCADLib.export.files import digest, finish_replacing, replace_file, replace_files
-from NoduleCADLib.export.records import result_from_dict, result_to_dict
+from NoduleCADLib.export.records import result_from_dict, with_derived_values
 from NoduleCADLib.export.segmentation import encode_segmentation, read_outlines
 from NoduleCADLib.result import Result
 from NoduleCADLib.scan import Notice, Scan
@@ -83,7 +83,7 @@ def write_encoded(result: Result, contents: Mapping[str, bytes], folder: Path) -
 
 def encode_result(result: Result, scan: Scan, *, report: bool, dicom: bool = False) -> dict[str, bytes]:
     """The contents of a result's files, by name."""
-    contents = {}
+    result, contents = result.with_findings(result.findings), {}
     if not result.findings or any(finding.outline is not None for finding in result.findings):
         contents[SEGMENTATION] = encode_segmentation(result.findings, result.grid)
     if report:
@@ -92,7 +92,7 @@ def encode_result(result: Result, scan: Scan, *, report: bool, dicom: bool = Fal
         from NoduleCADLib.dicom_export import encode_dicom
 
         contents |= encode_dicom(result, scan)
-    data = result_to_dict(result)
+    data = with_derived_values(result)
     data["segmentation_sha256"] = digest(contents[SEGMENTATION]) if SEGMENTATION in contents else None
     contents[FINDINGS] = f"{json.dumps(data, indent=2, allow_nan=False)}\n".encode()
     return contents
@@ -130,7 +130,7 @@ def _has_review(result: Result) -> bool:
 def _encode_report(result: Result, scan: Scan) -> bytes:
     from NoduleCADLib.export.report import render_report  # Only reports need Jinja2, Pillow and scikit-image.
 
-    return render_report(result, scan).encode(errors="replace")
+    return render_report(result.with_findings(result.findings), scan).encode(errors="replace")
 
 
 @contextmanager

@@ -8,12 +8,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from NoduleCADLib.classification.whole_scan import scan_score
 from NoduleCADLib.errors import OutputError
 from NoduleCADLib.export.files import replace_each
 from NoduleCADLib.export.wording import standing
 from NoduleCADLib.finding import ATTRIBUTE_SCALES, Finding
 from NoduleCADLib.guidelines import Assessment, assess
 from NoduleCADLib.guidelines import columns as clinical
+from NoduleCADLib.methods import METHODS
 from NoduleCADLib.result import Result
 from NoduleCADLib.scan import Notice
 
@@ -24,11 +26,12 @@ _MARK_COLUMNS = ("seriesuid", "coordX", "coordY", "coordZ", "probability")
 _VALUE_COLUMNS = (
     *("diameter_mm", "volume_mm3", "long_axis_mm", "short_axis_mm", "nodule_type", "malignancy", "malignancy_sd"),
     *("mean_hu", "mass_mg", "core_volume_mm3", "core_long_axis_mm", *ATTRIBUTE_SCALES, *clinical.FINDING_COLUMNS),
+    *("malignancy_call", "malignancy_threshold", "setting", "setting_source"),
 )
 _FINDING_COLUMNS = ("number", "side", "origin", "review", "overridden")
 _SCAN_COLUMNS = (
     *("seriesuid", "source", "status", "warnings", "findings", "searched", "reviewed"),
-    *(*clinical.SCAN_COLUMNS, "warning_codes", "notes"),
+    *(*clinical.SCAN_COLUMNS, "scan_score", *METHODS, "warning_codes", "notes"),
 )
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
@@ -115,12 +118,16 @@ def as_text(text: str) -> str:
 
 def _finding_records(rows: Iterable[ScanRow]) -> Iterator[dict[str, Any]]:
     for row in rows:
+        if (result := row.result) is None:
+            continue
         for finding in row.findings:
             mark = (row.name, *finding.center_lps, finding.probability)
             yield {
                 **dict(zip(_MARK_COLUMNS, mark, strict=True)),
                 **{name: finding.value(name) for name in (*_VALUE_COLUMNS, "number", "side", "origin", "review")},
                 **(clinical.finding_cells(row.assessment, finding) if row.assessment else {}),
+                "malignancy_call": (call := result.malignancy_call(finding)),
+                "malignancy_threshold": call and result.settings.malignancy_threshold,
                 "overridden": " ".join(finding.overrides),
             }
 
@@ -137,6 +144,7 @@ def _scan_record(row: ScanRow) -> dict[str, Any]:
     if row.result and row.assessment:
         record |= {"findings": len(row.findings), "searched": "yes" if row.result.searched else "no"}
         record |= {"reviewed": row.reviewed, **clinical.scan_cells(row.assessment)}
+        record |= {"scan_score": scan_score(row.result), **{kind: row.result.models.get(kind) for kind in METHODS}}
     return record
 
 
@@ -145,7 +153,7 @@ def _cell(column: str, value: Any) -> Any:
         return as_text(value)
     if isinstance(value, float):
         # Scores keep enough digits to rank the marks near 0 and 1.
-        return round(value, 8 if column in ("probability", "malignancy") else 4)
+        return round(value, 8 if column in ("probability", "malignancy", "scan_score") else 4)
     return value
 
 

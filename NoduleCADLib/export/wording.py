@@ -1,5 +1,6 @@
 """What a result says in words, the same in the report and on the command line."""
 
+from NoduleCADLib.classification.whole_scan import scan_score
 from NoduleCADLib.finding import Finding
 from NoduleCADLib.result import Result
 
@@ -12,6 +13,16 @@ def score(probability: float) -> str:
     """Two decimals, but never the certainty of 0.00 or 1.00."""
     text = f"{probability:.2f}"
     return {"0.00": "<0.01", "1.00": ">0.99"}.get(text, text)
+
+
+def scan_score_text(result: Result) -> str:
+    return "not available" if (value := scan_score(result)) is None else score(value)
+
+
+def call_text(result: Result, finding: Finding) -> str:
+    """Such as `above 0.5`, or nothing without a malignancy score."""
+    call = result.malignancy_call(finding)
+    return f"{call} {result.settings.malignancy_threshold:g}" if call else ""
 
 
 def standing(result: Result) -> list[Finding]:

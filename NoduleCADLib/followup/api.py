@@ -45,7 +45,8 @@ def compare(
         same_patient: Go on although the patient IDs differ.
         prior_scan: Where the scan of a saved result is, if it has moved. Likewise `current_scan`.
         patient: Details at the time of the current scan, for the guidelines and risk models.
-        settings: Any field of `Settings`. A saved result keeps its own findings.
+        settings: Any field of `Settings`. A saved result keeps its own findings, and its `malignancy_threshold`
+            unless one is given.
 
     Raises:
         NoduleCADError: With the cause and the remedy. Lungs that cannot be aligned raise nothing: see `aligned`.
@@ -74,6 +75,8 @@ def compare(
                     output.require_replaceable(entry)
 
         before, after = before or analysed("prior", first), after or analysed("current", second)
+        if (threshold := settings.get("malignancy_threshold")) is not None:
+            before, after = before.with_threshold(threshold), after.with_threshold(threshold)
         after = replace(after, patient=after.patient.updated(patient or Patient()))
         comparison = compare_results(
             engine, first, before, second, after, days=days, same_patient=same_patient, progress=progress

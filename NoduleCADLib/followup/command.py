@@ -3,12 +3,11 @@
 import sys
 from argparse import ArgumentParser, Namespace
 from collections import Counter
-from dataclasses import asdict
 from pathlib import Path
 
 from NoduleCADLib import clinical_options
 from NoduleCADLib.cli import add_model_arguments, path_argument
-from NoduleCADLib.commands import in_columns, printable, settings_from
+from NoduleCADLib.commands import given_settings, in_columns, printable
 from NoduleCADLib.errors import InputError, NoduleCADError
 from NoduleCADLib.export.result_folder import REPORT
 from NoduleCADLib.export.wording import count
@@ -33,7 +32,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         parser.add_argument(f"--{visit}-scan", type=path_argument, metavar="PATH", help=about)
     parser.add_argument("--min-score", type=float, metavar="S", help="as for analyze, for scans not yet analysed")
     parser.add_argument("--cropped", action="store_true", help="the scans are pieces of lung")
-    add_model_arguments(parser, "detector", "segmenter", "classifier")
+    add_model_arguments(parser)
     clinical_options.add_arguments(parser, cohort=False)
 
 
@@ -47,7 +46,7 @@ def run(args: Namespace) -> int:
             print(stage, file=sys.stderr)
 
     options = {name: getattr(args, name) for name in ("days", "same_patient", "prior_scan", "current_scan")}
-    options |= {"patient": clinical_options.patient_from_args(args), **asdict(settings_from(args))}
+    options |= {"patient": clinical_options.patient_from_args(args), **given_settings(args)}
     try:
         comparison = compare(args.prior, args.current, args.out, progress=progress, **options)
     except NoduleCADError:

@@ -12,11 +12,11 @@ from NoduleCADLib.followup.matches import Basis, Match, position_lps, size_mm, w
 from NoduleCADLib.followup.pairing import pair
 from NoduleCADLib.followup.registration import Chest, Located, Registration
 from NoduleCADLib.followup.second_look import look_again
-from NoduleCADLib.followup.visits import cautions, interval_days, require_one_patient
+from NoduleCADLib.followup.visits import cautions, interval_days, require_one_patient, with_model_caution
 from NoduleCADLib.geometry import as_point
 from NoduleCADLib.pipeline import Engine
 from NoduleCADLib.progress import Progress, silent
-from NoduleCADLib.result import Result
+from NoduleCADLib.result import Result, joined_models
 from NoduleCADLib.scan import Notice, Scan
 
 LANDMARKS = 300
@@ -67,7 +67,7 @@ def compare_results(
             after.result,
             tuple(matches),
             days,
-            warnings,
+            with_model_caution(warnings, before.result, after.result),
             tuple((as_point(there), as_point(here)) for there, here in landmarks_lps),
         )
     )
@@ -93,6 +93,9 @@ class _Side:
             f for f in findings.values() if f.review != "rejected" and not (f.classification and f.measurements)
         ]
         findings |= {finding.number: finding for finding in engine.classify(scan, unclassified)}
+        for kind, done in (("segmenter", bare), ("classifier", unclassified)):
+            if done:
+                result = _credited(result, engine, kind, alone=len(done) == len(standing(result)))
         lungs = engine.lungs(scan)
         return cls(
             engine, scan, replace(result, findings=tuple(findings.values()), lungs=lungs.labels if lungs else None)
@@ -110,6 +113,17 @@ class _Side:
             self.result = replace(
                 self.result, findings=(*self.result.findings, finding), notes=(*self.result.notes, note)
             )
+            for kind in self.engine.models:
+                self.result = _credited(self.result, self.engine, kind)
+
+
+def _credited(result: Result, engine: Engine, kind: str, *, alone: bool = False) -> Result:
+    """Record that this engine did a stage for some findings or, `alone`, for all, whatever made the saved result."""
+    if not alone:
+        models = joined_models([result.models.get(kind, ""), engine.models[kind]])
+        return replace(result, models={**result.models, kind: models})
+    settings = replace(result.settings, **{kind: getattr(engine.settings, kind)})
+    return replace(result, settings=settings, models={**result.models, kind: engine.models[kind]})
 
 
 def _match(before: _Side, after: _Side, registration: Registration, progress: Progress) -> list[Match]:

@@ -1,5 +1,6 @@
 """Whether two scans belong together, and how far apart they are."""
 
+from collections.abc import Iterable
 from datetime import date
 
 from NoduleCADLib.errors import InputError
@@ -8,6 +9,11 @@ from NoduleCADLib.result import Result
 from NoduleCADLib.scan import Notice, Scan
 
 MAX_DAYS = 36_500
+
+_DIFFERENT_MODELS = Notice(
+    "different-models",
+    "The scans were outlined by different models, whose volumes may differ. Analyse the older one again.",
+)
 
 
 def require_one_patient(prior: Scan | Result, current: Scan | Result, *, insist: bool) -> None:
@@ -52,10 +58,13 @@ def cautions(prior: Result, current: Result, days: float | None) -> tuple[Notice
     if thick_mm > 1.5 * thin_mm:
         message = f"The slices are {thin_mm:.3g} mm apart in one scan and {thick_mm:.3g} mm in the other, "
         notices.append(Notice("different-slices", f"{message}so small changes cannot be told from error."))
-    if prior.models.get("segmenter") != current.models.get("segmenter"):
-        message = "The scans were outlined by different models, whose volumes may differ. Analyse the older one again."
-        notices.append(Notice("different-models", message))
-    return tuple(notices)
+    return with_model_caution(notices, prior, current)
+
+
+def with_model_caution(notices: Iterable[Notice], prior: Result, current: Result) -> tuple[Notice, ...]:
+    """The notices, with the one on different segmenters just while it holds."""
+    others = tuple(notice for notice in notices if notice.code != _DIFFERENT_MODELS.code)
+    return others if prior.models.get("segmenter") == current.models.get("segmenter") else (*others, _DIFFERENT_MODELS)
 
 
 def _days_by_dates(prior: Scan | Result, current: Scan | Result) -> int:

@@ -82,13 +82,30 @@ def _assess_nodule(
         brock = replace(brock, note="It counts only the nodules listed.")
     elif brock.probability is not None and nodule.history != History():
         brock = replace(brock, note="The model is for a first scan, and ignores growth.")
-    answers = (
-        lung_rads.for_nodule(nodule, by_volume=by_volume),
-        _excluded(fleischner.exclusion(patient)) or fleischner.for_nodule(nodule, nodules, patient),
-        _excluded(bts.exclusion(patient)) or bts.for_nodule(nodule, brock, patient),
-    )
+
+    def answers_for(one: Nodule) -> list[Advice]:
+        return [
+            lung_rads.for_nodule(one, by_volume=by_volume),
+            _excluded(fleischner.exclusion(patient)) or fleischner.for_nodule(one, nodules, patient),
+            _excluded(bts.exclusion(patient)) or bts.for_nodule(one, brock, patient),
+        ]
+
+    answers = answers_for(nodule)
+    if site := nodule.likely_site:
+        confirmed = answers_for(replace(nodule, site=site))
+        answers = [_with_prospect(site, *each) for each in zip(TITLES.values(), answers, confirmed, strict=True)]
     screening, incidental, british = (replace(advice, nodule=nodule.number) for advice in answers)
     return NoduleAssessment(screening, incidental, british, brock, mayo, mean_tenths(now) / 10)
+
+
+def _with_prospect(site: str, title: str, advice: Advice, confirmed: Advice) -> Advice:
+    """The machine's setting changes no advice. A flag says what the reader's confirmation would."""
+    if confirmed.category == advice.category:
+        return advice
+    return advice.flagged(
+        f"It may be {site} (an unvalidated estimate). If the reader confirms that, and that it is smooth and oval, "
+        f"lentiform or triangular, {title} gives this nodule: {confirmed.category}."
+    )
 
 
 def _unassessed(finding: Finding) -> NoduleAssessment:

@@ -5,7 +5,7 @@ from math import isfinite
 from numbers import Real
 from typing import Any, get_args
 
-from NoduleCADLib.finding import READER_FEATURES, Finding, Lobe, NoduleType
+from NoduleCADLib.finding import PLAIN_SITES, READER_FEATURES, TYPICAL_SITES, Finding, Lobe, NoduleType, site_for
 from NoduleCADLib.guidelines.history import History, Observation
 
 SPICULATED_FROM = 3.0
@@ -23,6 +23,8 @@ class Nodule:
         estimated: Which of `lobe`, `spiculation` and `type` are the machine's guess.
         looks_calcified: By the attribute's rating, which says nothing of the pattern and so never makes it benign.
         volumetry: The volume can be trusted: the reader has not corrected an axis while leaving it as it was.
+        likely_site: The one of `TYPICAL_SITES` that the machine suggests while the reader has set none, or nothing.
+            No rule reads it.
     """
 
     number: int
@@ -33,6 +35,7 @@ class Nodule:
     estimated: frozenset[str]
     looks_calcified: bool
     volumetry: bool
+    likely_site: str = ""
     suspicious: bool = False
     benign: str = "no"
     site: str = "parenchymal"
@@ -47,7 +50,7 @@ class Nodule:
     @property
     def typical_lymph_node(self) -> bool:
         """Solid and smooth, on the pleura or a fissure, with nothing that speaks against it."""
-        at_pleura = self.site in ("juxtapleural", "perifissural")
+        at_pleura = self.site in TYPICAL_SITES
         return at_pleura and self.now.nodule_type == "solid" and not (self.suspicious or self.confirmed_spiculated)
 
     @property
@@ -85,6 +88,9 @@ def read_nodule(finding: Finding) -> Nodule:
     if "spiculated" in stated:
         spiculated = stated.pop("spiculated") == "yes"
     suspicious = stated.pop("suspicious", "no") == "yes"
+    if stated.get("site") in PLAIN_SITES:
+        del stated["site"]
+    likely_site = site_for(finding.value("setting")) if finding.setting_source == "estimate" else ""
     now = Observation.of(finding)
     return Nodule(
         finding.number,
@@ -95,6 +101,7 @@ def read_nodule(finding: Finding) -> Nodule:
         estimated=frozenset(name for name, is_guess in guessed.items() if is_guess),
         looks_calcified="benign" not in stated and _is_size(calcification) and calcification >= CALCIFIED_FROM,
         volumetry="volume_mm3" in by_reader or by_reader.keys().isdisjoint(_SIZES),
+        likely_site=likely_site if likely_site in TYPICAL_SITES else "",
         suspicious=suspicious,
         **stated,
     )

@@ -5,16 +5,21 @@ from pathlib import Path
 import qt
 import slicer
 
+from NoduleCADLib.panels import wording
 from NoduleCADLib.panels.folder_section import FolderSection
 from NoduleCADLib.panels.followup_section import FollowupSection
 from NoduleCADLib.panels.guidelines_section import GuidelinesSection
-from NoduleCADLib.panels.panel import Panel, choose
+from NoduleCADLib.panels.method_form import MethodForm
+from NoduleCADLib.panels.panel import Panel, choose, tell
 from NoduleCADLib.panels.patient_form import PatientForm
 from NoduleCADLib.panels.value_form import ValueForm
-from NoduleCADLib.scene import edits, linking
+from NoduleCADLib.scene import choices, edits, linking
 from NoduleCADLib.scene.entry import Entry
+from NoduleCADLib.scene.options import Options
 from NoduleCADLib.scene.review import Review
-from NoduleCADLib.scene.values import CLASSES, FEATURES, SIZES
+from NoduleCADLib.scene.values import CLASSES, FEATURES, SIZES, TYPICAL_SHAPE
+
+_Part = ValueForm | PatientForm | GuidelinesSection | FollowupSection | FolderSection | MethodForm
 
 
 class ClassifyPanel(Panel):
@@ -23,7 +28,7 @@ class ClassifyPanel(Panel):
 
     def connect(self) -> None:
         ui = self.ui
-        self._parts: list[ValueForm | PatientForm | GuidelinesSection | FollowupSection | FolderSection] = [
+        self._parts: list[_Part] = [
             ValueForm(self, ui.classesHolder, CLASSES),
             ValueForm(self, ui.sizesHolder, SIZES),
             ValueForm(self, ui.featuresHolder, FEATURES),
@@ -31,7 +36,11 @@ class ClassifyPanel(Panel):
             GuidelinesSection(self),
             FollowupSection(self),
             FolderSection(self),
+            MethodForm(self, ui.classifyButton, classifier=ui.classifierBox),
         ]
+        ui.settingLabel.text = TYPICAL_SHAPE
+        self.on(ui.thresholdBox, "valueChanged(double)", self._set_threshold)
+        self._threshold_shown: float | None = None
         self._lobes_shown: object = None
         ui.lobesSelector.setMRMLScene(slicer.mrmlScene)
         self.on(ui.lobesButton, "clicked()", self._use_lobes)
@@ -46,6 +55,9 @@ class ClassifyPanel(Panel):
         ui = self.ui
         for part in self._parts:
             part.show(review, selected)
+        tell(ui.scoresLabel, wording.scores(review, selected))
+        if self._threshold_shown != (threshold := self.settings.malignancy_threshold):  # Else the reader may be typing.
+            ui.thresholdBox.value = self._threshold_shown = threshold
         lobes = review and review.get("lobes")
         if self._lobes_shown != (review, lobes):  # Leave alone a choice that the reader has yet to apply.
             self._lobes_shown = (review, lobes) if choose(ui.lobesSelector, lobes) else None
@@ -61,6 +73,11 @@ class ClassifyPanel(Panel):
         selector = self.ui.segmentationSelector
         segmentation = selector.currentNode()
         self.run(lambda tasks: tasks.classify(segmentation), lambda _: selector.setCurrentNode(None))
+
+    def _set_threshold(self, threshold: float) -> None:
+        Options().malignancy_threshold = threshold = round(threshold, 2)
+        if self.sound_review is not None:
+            self.edit(choices.set_threshold, threshold)
 
     def _use_lobes(self) -> None:
         segmentation = self.ui.lobesSelector.currentNode()

@@ -2,9 +2,11 @@
 
 from math import log
 
+import qt
 import slicer
 
 from NoduleCADLib.panels import wording
+from NoduleCADLib.panels.method_form import MethodForm
 from NoduleCADLib.panels.panel import Panel
 from NoduleCADLib.scene import edits, views
 from NoduleCADLib.scene.entry import Entry
@@ -28,6 +30,9 @@ class DetectPanel(Panel):
         self.bind(ui.croppedBox, "cropped")
         self.on(ui.deviceBox, "activated(int)", lambda _: self._choose_models())
         self.on(ui.weightsEdit, "editingFinished()", self._choose_models)
+        self._methods = MethodForm(self, ui.detectButton, detector=ui.detectorBox, second_stage=ui.secondStageBox)
+        self.on(ui.bundleEdit, "editingFinished()", lambda: self._use_bundle(ui.bundleEdit.text.strip().strip('"')))
+        self.on(ui.bundleButton, "clicked()", self._browse_bundle)
         self.on(ui.detectButton, "clicked()", self._detect)
         # The slider shows sensitivity, which rises as the cut falls. Most marks score low, so its steps are ratios.
         self.on(
@@ -45,10 +50,14 @@ class DetectPanel(Panel):
         ui.deviceBox.currentText = options.device
         if not ui.weightsEdit.modified:
             ui.weightsEdit.text = options.weights
+        self._methods.show(review, selected)
+        ui.bundleEdit.enabled = ui.bundleButton.enabled = self.settings.detector == "monai"
+        if not ui.bundleEdit.modified:
+            ui.bundleEdit.text = self.session.bundle
         ui.detectButton.enabled = can_run
         ui.drawRegionButton.enabled = options.volume is not None
-        ui.sensitivitySlider.enabled = bool(review and review.false_marks)
-        if review and review.false_marks:
+        ui.sensitivitySlider.enabled = bool(review and wording.is_tunable(review))
+        if review and wording.is_tunable(review):
             ui.sensitivitySlider.value = round(100 * log(max(review.cut, LOWEST_CUT), LOWEST_CUT))
         ui.falseMarksLabel.text = wording.false_marks(review)
 
@@ -66,7 +75,15 @@ class DetectPanel(Panel):
             self.session.message = ""
             self.warm_up()
 
+    def _use_bundle(self, folder: str) -> None:
+        self.session.bundle, self.ui.bundleEdit.modified = folder, False
+
+    def _browse_bundle(self) -> None:
+        if folder := qt.QFileDialog.getExistingDirectory(self.widget, "MONAI's bundle", self.session.bundle):
+            self._use_bundle(str(folder))
+
     def _detect(self) -> None:
         options = Options()
         region, outline, classify = options.region, options.outline, options.classify
-        self.run(lambda tasks: tasks.detect(region, outline=outline, classify=classify))
+        if self.ready_to_search():
+            self.run(lambda tasks: tasks.detect(region, outline=outline, classify=classify))

@@ -86,7 +86,8 @@ class FollowupSection:
             if Options().volume is volume:
                 linking.show_side_by_side(panel.review)
 
-        panel.run(lambda tasks: followup.compare(tasks, prior, days, same_patient), on_compared)
+        if all(map(panel.session.review_of, (prior, volume))) or panel.ready_to_search():
+            panel.run(lambda tasks: followup.compare(tasks, prior, days, same_patient), on_compared)
 
     def _select(self, row: int) -> None:
         if row >= 0:

@@ -1,8 +1,8 @@
-"""Installing the worker's packages into Slicer, with the user's consent."""
+"""Installing the worker's packages into Slicer, and downloading MONAI's bundle, with the user's consent."""
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from subprocess import CalledProcessError
@@ -13,11 +13,11 @@ from NoduleCADLib.errors import NoduleCADError
 from NoduleCADLib.worker import packages
 
 
-def ensure_packages() -> bool:
+def ensure_packages(extra: Mapping[str, str] = {}) -> bool:
     """Offer to install what is missing. Returns whether the worker can now run."""
-    if not packages.missing():
+    if not packages.missing(extra):
         return True
-    plan = packages.plan()
+    plan = packages.plan(extra)
     if not slicer.util.confirmOkCancelDisplay(_question(plan), "NoduleCAD"):
         return False
     try:
@@ -30,7 +30,17 @@ def ensure_packages() -> bool:
         ) from error
     if plan.replaces_numpy and slicer.util.confirmOkCancelDisplay("Slicer must restart to use the new numpy."):
         slicer.util.restart()
-    return not packages.missing()
+    return not packages.missing(extra)
+
+
+def may_download_bundle() -> bool:
+    question = (
+        "The monai detector needs MONAI's lung_nodule_ct_detection bundle. Download it from Hugging Face (84 MB), "
+        "unless an earlier download is there?\n\n"
+        "To use a copy of your own, cancel and give its folder under Advanced in Detect.\n"
+        "No scan or other data is sent."
+    )
+    return bool(slicer.util.confirmOkCancelDisplay(question, "NoduleCAD"))
 
 
 def _has_pytorch_extension() -> bool:

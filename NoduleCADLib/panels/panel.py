@@ -1,6 +1,7 @@
 """What every panel has: the CT, its warnings, the progress, and the list of findings with its keys."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,13 @@ from NoduleCADLib.errors import InputError, NoduleCADError
 from NoduleCADLib.export import finding_color
 from NoduleCADLib.finding import MALIGNANCY_CAVEAT
 from NoduleCADLib.panels import clock, installing, wording
-from NoduleCADLib.scene import drawing, edits, session, views
+from NoduleCADLib.scene import choices, drawing, edits, session, views
 from NoduleCADLib.scene.entry import Entry
 from NoduleCADLib.scene.options import Options
 from NoduleCADLib.scene.review import Review
 from NoduleCADLib.scene.stored import Node
 from NoduleCADLib.scene.tasks import Steps, Tasks
+from NoduleCADLib.settings import Settings
 from NoduleCADLib.worker import packages
 
 QtObject = Any
@@ -103,6 +105,16 @@ class Panel:
         return review
 
     @property
+    def sound_review(self) -> Review | None:
+        review = self.session.review_of(Options().volume)
+        return None if review is None or review.problem else review
+
+    @property
+    def settings(self) -> Settings:
+        settings, shared = choices.offered(self.sound_review, Options().settings), self.session
+        return replace(settings, monai_bundle=shared.bundle or None, allow_download=shared.allow_download)
+
+    @property
     def is_free(self) -> bool:
         """No run that the reader asked for is in progress."""
         return all(job.background for job in self.session.jobs)
@@ -144,7 +156,7 @@ class Panel:
 
     def run(self, task: Callable[[Tasks], Steps], on_done: Callable[[Any], None] | None = None) -> None:
         if self.ready_to_run():
-            self.session.submit(Options().volume, task, Options().settings, on_done=on_done)
+            self.session.submit(Options().volume, task, self.settings, on_done=on_done)
 
     def edit(self, change: Callable[..., None], *arguments: object) -> None:
         self.session.message = ""
@@ -216,11 +228,21 @@ class Panel:
             self.warm_up()
         return not self._missing
 
+    def ready_to_search(self) -> bool:
+        """Ask for whatever the chosen detector still needs."""
+        if not self.ready_to_run():
+            return False
+        if self.settings.detector != "monai":
+            return True
+        shared = self.session
+        shared.allow_download = shared.allow_download or (not shared.bundle and installing.may_download_bundle())
+        return bool(shared.bundle or shared.allow_download) and installing.ensure_packages(packages.MONAI)
+
     def warm_up(self) -> None:
         self._missing = packages.missing()
         if not self._missing:
             remember = partial(setattr, self, "_device")
-            self.session.submit(None, Tasks.warm_up, Options().settings, background=True, on_done=remember)
+            self.session.submit(None, Tasks.warm_up, self.settings, background=True, on_done=remember)
 
     def _on_volume(self, volume: Node) -> None:
         if not self.session.restoring:

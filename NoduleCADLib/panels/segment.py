@@ -2,6 +2,7 @@
 
 import slicer
 
+from NoduleCADLib.panels.method_form import MethodForm
 from NoduleCADLib.panels.panel import Panel
 from NoduleCADLib.panels.value_form import ValueForm
 from NoduleCADLib.scene.entry import Entry
@@ -16,6 +17,7 @@ class SegmentPanel(Panel):
     def connect(self) -> None:
         ui = self.ui
         self._sizes = ValueForm(self, ui.sizesHolder, SIZES)
+        self._methods = MethodForm(self, ui.outlineButton, segmenter=ui.segmenterBox)
         self.offer(ui.pointsSelector)
         self.on(ui.outlineButton, "clicked()", self._outline)
         self.on(ui.lungsBox, "clicked(bool)", self._on_lungs)
@@ -31,6 +33,7 @@ class SegmentPanel(Panel):
     def show(self, review: Review | None, selected: Entry | None, can_run: bool) -> None:
         ui = self.ui
         self._sizes.show(review, selected)
+        self._methods.show(review, selected)
         ui.sizesSection.text = f"Measurements of {selected.finding.name}" if selected else "Measurements"
         ui.outlineButton.enabled = can_run
         ui.lungsBox.enabled = can_run and review is not None and not review.run.settings.cropped

@@ -36,6 +36,8 @@ class ValueForm:
             machine.text = quantity.in_words(entry and entry.finding.machine_value(quantity.name))
             if entry and quantity.name == "lobe" and entry.finding.lobe != "unknown":
                 machine.text += f"\n({entry.finding.lobe_source})"
+            if entry and quantity.name == "site" and (setting := entry.finding.machine_value("setting")):
+                machine.text = f"{setting}\n(unvalidated estimate)"
             field.enabled = entry is not None
             text = quantity.text(entry and entry.finding.overrides.get(quantity.name))
             # Leave alone what the reader is typing.

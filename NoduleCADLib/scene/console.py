@@ -99,7 +99,7 @@ def set_patient(volume: Node, **details: object) -> None:
 
 
 def correct(volume: Node, number: int, **values: str | float | None) -> None:
-    """Set the reader's values of a finding, such as its `lobe`. None goes back to the machine's."""
+    """Set the reader's values of a finding, such as its `lobe` or `setting`. None goes back to the machine's."""
     review, _ = _wait(volume, Tasks.complete)
     with session.current().editing(review):
         for name, typed in values.items():

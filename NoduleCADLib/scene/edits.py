@@ -11,6 +11,7 @@ import numpy as np
 
 from NoduleCADLib.errors import InputError
 from NoduleCADLib.finding import Review as Verdict
+from NoduleCADLib.finding import site_for
 from NoduleCADLib.geometry import Point, as_point
 from NoduleCADLib.patient import DETAILS
 from NoduleCADLib.scene import drawing, markups, segments, views
@@ -61,6 +62,8 @@ def override(review: Review, number: int, name: str, typed: str | float | None) 
     """Set the reader's value. None, or an empty text, goes back to the machine's."""
     if (entry := review.entry(number)) is None:
         raise InputError(f"This CT has no finding {number!r}.")
+    if name == "setting":
+        name, typed = "site", site_for(typed)
     if name not in QUANTITIES:
         raise InputError(f"{name!r} is no value of a finding. They are {', '.join(QUANTITIES)}.")
     overrides = dict(entry.finding.overrides)

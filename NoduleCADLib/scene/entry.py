@@ -1,7 +1,8 @@
 """A finding with what the scene needs to know about it."""
 
 import json
-from dataclasses import dataclass, fields, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
 from functools import lru_cache
 from math import dist
 from typing import Any
@@ -27,6 +28,7 @@ class Entry:
         merged_into: The number of the finding that took this one in.
         source: The name of the segment that it was imported from.
         pinned: It is part of a comparison or of a saved review, which would lose their meaning without it.
+        made_by: The models that scored, outlined and classified it. For a stage that is left out, those of the run.
     """
 
     finding: Finding
@@ -40,6 +42,7 @@ class Entry:
     merged_into: int | None = None
     source: str = ""
     pinned: bool = False
+    made_by: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, finding: Finding, **details: Any) -> "Entry":
@@ -73,5 +76,5 @@ class Entry:
     @lru_cache(maxsize=1024)
     def from_json(text: str) -> "Entry":
         data = json.loads(text)
-        known = {field.name: data[field.name] for field in fields(Entry) if field.name in data}
+        known = {one.name: data[one.name] for one in fields(Entry) if one.name in data}
         return Entry(**{**known, "finding": finding_from_dict(data["finding"])})

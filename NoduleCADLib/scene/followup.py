@@ -1,12 +1,13 @@
 """Comparing a review with that of a prior volume, and the reader's corrections of the matches."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from NoduleCADLib.errors import InputError
 from NoduleCADLib.finding import Finding
 from NoduleCADLib.followup import Comparison, comparison_to_dict, rematch
 from NoduleCADLib.followup.visits import interval_days, require_one_patient
+from NoduleCADLib.methods import METHODS
 from NoduleCADLib.scene import drawing, edits, results, segments
 from NoduleCADLib.scene.entry import Entry
 from NoduleCADLib.scene.frame import Frame
@@ -43,7 +44,9 @@ def compare(tasks: Tasks, prior_volume: Node, days: float | None, same_patient: 
         raise InputError(in_panel_words(str(error))) from error
     for visit in visits.values():
         known = visit.review_of(visit.volume)
-        yield from visit.classify() if known and (known.run.searched or known.entries) else visit.detect()
+        yield from (
+            visit.classify(as_it_was=True) if known and (known.run.searched or known.entries) else visit.detect()
+        )
     sent = {}
     for name, visit in visits.items():
         yield from visit.complete()
@@ -57,7 +60,7 @@ def compare(tasks: Tasks, prior_volume: Node, days: float | None, same_patient: 
     corrections = _corrections(review)
     for name, one in (("prior", prior), ("current", review)):
         for finding, core in found["added"][name]:
-            _add(one, finding, core)
+            _add(one, finding, core, found["models"])
         _pin(one, [entry.number for entry in one.listed] + [finding.number for finding in sent[name].findings])
         one.forget_history()
     review.comparison = found["comparison"]
@@ -107,12 +110,13 @@ def _pin(review: Review, numbers: Iterable[int]) -> None:
         review.put(replace(entry.changed(tracking_uid=review.run.tracking_uid(entry.finding)), pinned=True))
 
 
-def _add(review: Review, finding: Finding, core: Volume | None) -> None:
+def _add(review: Review, finding: Finding, core: Volume | None, models: Mapping[str, str]) -> None:
     """Add what the second look found, in place of a mark there that is below the cut."""
     listed = {entry.number for entry in review.listed}
     for entry in review.entries.values():
         if entry.number not in listed and not entry.touched and entry.covers(finding.center_lps):
             edits.without_outline(review, entry)
             review.drop(entry.number)
-    entry = Entry.of(replace(finding, number=review.free_number()), pinned=True)
+    made_by = {kind: models.get(kind, "") for kind in METHODS}
+    entry = Entry.of(replace(finding, number=review.free_number()), pinned=True, made_by=made_by)
     review.put(segments.write(review, "cores", segments.write(review, "outlines", entry, finding.outline), core))

@@ -1,7 +1,10 @@
 """The choices that the three panels share."""
 
+from typing import Any
+
 import slicer
 
+from NoduleCADLib.scene.choices import known_methods
 from NoduleCADLib.scene.stored import Node, Stored
 from NoduleCADLib.settings import Settings
 
@@ -16,6 +19,8 @@ class Options:
     cropped = Stored(False)
     device = Stored("auto")
     weights = Stored("")
+    methods = Stored[dict[str, Any]]({})
+    malignancy_threshold = Stored(Settings.malignancy_threshold)
     marks_hidden = Stored(False)
     axes_shown = Stored(True)
     magnify = Stored(True)
@@ -51,4 +56,6 @@ class Options:
 
     @property
     def settings(self) -> Settings:
-        return Settings(cropped=self.cropped, device=self.device, weights=self.weights or None)
+        """For a CT that has no review. Consent to a download and a bundle's path are no part of a scene."""
+        chosen: dict[str, Any] = {**known_methods(self.methods), "malignancy_threshold": self.malignancy_threshold}
+        return Settings(cropped=self.cropped, device=self.device, weights=self.weights or None, **chosen)

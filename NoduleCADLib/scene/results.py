@@ -3,9 +3,10 @@
 from dataclasses import asdict, replace
 
 from NoduleCADLib.followup import Comparison, comparison_from_dict, rematch
+from NoduleCADLib.followup.visits import with_model_caution
 from NoduleCADLib.result import Result
 from NoduleCADLib.scan import Notice
-from NoduleCADLib.scene import segments
+from NoduleCADLib.scene import choices, segments
 from NoduleCADLib.scene.review import Review
 
 
@@ -14,8 +15,8 @@ def own_record(review: Review) -> Result:
     run = review.run
     findings = (entry.finding for entry in review.listed)
     return replace(
-        run,
-        findings=tuple(replace(finding, tracking_uid=run.tracking_uid(finding)) for finding in findings),
+        run.with_findings(replace(finding, tracking_uid=run.tracking_uid(finding)) for finding in findings),
+        models=choices.models_of(review),
         settings=replace(run.settings, min_score=review.cut if run.searched else None),
         patient=review.patient,
         reviewed=review.signed,
@@ -28,7 +29,8 @@ def comparison_of(review: Review) -> Comparison | None:
         return None
     current = own_record(review)
     matched = comparison_from_dict(review.comparison, own_record(prior), current)
-    return rematch(replace(matched, prior=record_of(prior), current=current), [])
+    warnings = with_model_caution(matched.warnings, matched.prior, current)  # Either may have been outlined again.
+    return rematch(replace(matched, prior=record_of(prior), current=current, warnings=warnings), [])
 
 
 def record_of(review: Review) -> Result:

@@ -43,7 +43,8 @@ class Review:
     Attributes:
         run: How the findings were made. Its own findings are the detector's marks, weak ones included; a mark becomes
             an entry, and gets its number, when it first reaches the cut.
-        false_marks: Some cuts, and the false marks a scan at each.
+        false_marks: Some cuts, and the false marks a scan at each. Empty where they are not known.
+        wanted: Methods, by kind, that the reader has chosen in a panel for this CT, until their stage runs.
         outlined: Findings are outlined as they appear.
         classified: Findings are classified as they appear or change.
         placed_at: The volume's own matrix when the result nodes were last placed.
@@ -60,6 +61,7 @@ class Review:
     run = Stored(Result("", "", Grid((0, 0, 0)), ()))
     cut = Stored(1.0)
     false_marks = Stored[list[list[float]]]([])
+    wanted = Stored[dict[str, str]]({})
     outlined = Stored(False)
     classified = Stored(False)
     selected = Stored(0)

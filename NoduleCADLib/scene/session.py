@@ -68,6 +68,7 @@ class Session:
         message: Why the last job failed or stopped, for the panels.
         revision: Goes up whenever the panels may have something new to show.
         link: Keeps the views of a CT and its prior together, while they are side by side.
+        bundle: The folder of MONAI's bundle, and `allow_download` the user's consent to fetch it. No scene holds them.
         restoring: A scene is being loaded or closed, and the selectors' changes are not the reader's.
     """
 
@@ -77,6 +78,7 @@ class Session:
         self.message = ""
         self.revision = 0
         self.restoring = False
+        self.bundle, self.allow_download = "", False
         self.link: Link | None = None
         self._reviews: dict[Node, Review] = {}
         self._edited_at: dict[Review, float] = {}

@@ -1,13 +1,14 @@
 """The table of findings, and the plot of the selected one's attributes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import slicer
 import vtk
 
 from NoduleCADLib.export import finding_color
-from NoduleCADLib.finding import Finding
+from NoduleCADLib.finding import SETTING_CAVEAT, Finding
 from NoduleCADLib.scene.entry import Entry
 from NoduleCADLib.scene.review import Review
 from NoduleCADLib.scene.stored import Node
@@ -18,13 +19,18 @@ _REVIEW = Quantity("review", "Review", choices=("",))
 _ORIGIN = Quantity("origin", "Found by", choices=("",))
 _SCORE = Quantity("probability", "Score", decimals=2, about="That there is a nodule here. It is not a risk of cancer.")
 _LOBE_SOURCE = Quantity("lobe_source", "Lobe from", choices=("",))
+_CALL = Quantity("malignancy_call", "Call", choices=("",))
+_SETTING = Quantity("setting", "Setting", choices=("",), about=SETTING_CAVEAT)
+_SETTING_SOURCE = Quantity("setting_source", "Setting from", choices=("",))
 _SOURCE = Quantity("source", "Imported from", choices=("",))
 
 
 def draw_table(review: Review, entries: list[Entry]) -> None:
     """A row a finding. Where the reader has overridden a value, a `_machine` column beside it holds the machine's."""
     node = review.get("table") or _make_table(review, "table")
-    if not review.is_new("table", (node, entries, review.classified)):
+    run = review.run
+    threshold = run.settings.malignancy_threshold
+    if not review.is_new("table", (node, entries, review.classified, threshold)):
         return
     findings = [entry.finding for entry in entries]
     with slicer.util.NodeModify(node):
@@ -42,6 +48,12 @@ def draw_table(review: Review, entries: list[Entry]) -> None:
         lobes, sources = ([finding.lobe_and_source[part] for finding in findings] for part in (0, 1))
         _add_column(node, FEATURES[0], lobes)
         _add_column(node, _LOBE_SOURCE, sources)
+        if classified:
+            call = replace(_CALL, about=f"Whether the malignancy is above (or at) or below {threshold:g}.")
+            _add_column(node, call, [run.malignancy_call(finding) for finding in findings])
+        if any(finding.setting_source for finding in findings):
+            for quantity in (_SETTING, _SETTING_SOURCE):
+                _add_column(node, quantity, [finding.value(quantity.name) for finding in findings])
         for quantity in FEATURES[1:]:
             if any(quantity.name in finding.overrides for finding in findings):
                 _add_column(node, quantity, [finding.value(quantity.name) for finding in findings])

@@ -4,43 +4,30 @@ The panels step through them from a timer, and the console runs them to the end.
 the worker has answered, and then only the findings that the reader has left alone in the meantime.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from NoduleCADLib.errors import InputError
-from NoduleCADLib.finding import Finding
 from NoduleCADLib.geometry import Grid, Point, as_point
+from NoduleCADLib.methods import METHODS
 from NoduleCADLib.result import Result
-from NoduleCADLib.scene import drawing, edits, handover, lobes, markups, results, segments, views
+from NoduleCADLib.scene import choices, drawing, edits, handover, lobes, markups, results, segments, views
 from NoduleCADLib.scene.entry import Entry
 from NoduleCADLib.scene.frame import Frame
 from NoduleCADLib.scene.handover import Steps
 from NoduleCADLib.scene.options import Options
 from NoduleCADLib.scene.review import Review
 from NoduleCADLib.scene.stored import Node, in_scene, is_a
-from NoduleCADLib.settings import Settings
-from NoduleCADLib.volume import Volume
-from NoduleCADLib.worker.client import Worker
+from NoduleCADLib.scene.upkeep import Upkeep
 
 TIGHTNESS_STEP = 0.25
-_BATCH = 4
 _MOST_PIECES = 200
 
 
-class Tasks:
-    """What can be done to one volume.
-
-    Args:
-        review_of: Gives a volume's review, or None while it has none.
-        settings: For a new search or review. Other work keeps the review's `cropped`. None takes the review's.
-    """
-
-    def __init__(
-        self, worker: Worker, volume: Node, review_of: Callable[[Node], Review | None], settings: Settings | None
-    ) -> None:
-        self.worker, self.volume, self.review_of, self._chosen = worker, volume, review_of, settings
+class Tasks(Upkeep):
+    """What can be done to one volume."""
 
     def on(self, volume: Node) -> "Tasks":
         """The same tasks for another volume."""
@@ -48,7 +35,8 @@ class Tasks:
 
     def detect(self, region: Node = None, *, outline: bool = True, classify: bool = True) -> Steps:
         """Search, and replace the detector's unreviewed marks with the new ones."""
-        review, settings = self.review_of(self.volume), self._chosen or self.settings
+        review = self.review_of(self.volume)
+        settings = self._chosen or (choices.in_use(review) if review else self.settings)
         if review is not None and not review.problem:
             yield from self._absorb(review)
         keeping = review is not None and review.holds_readers_work
@@ -69,7 +57,7 @@ class Tasks:
         by_place = {e.finding.center_lps: e for e in review.entries.values() if not e.outline_digest and not e.touched}
         for finding, core in found["described"]:
             if finding.center_lps in by_place:
-                self._commit(review, by_place[finding.center_lps], finding, core)
+                self._commit(review, by_place[finding.center_lps], finding, core, found["result"].models)
                 yield None
         yield from self.complete()
         self.present(review)
@@ -83,13 +71,17 @@ class Tasks:
         yield from self.complete()
 
     def segment(self, points: Node = None, *, lungs: bool = False) -> Steps:
-        """Outline every finding that has no outline, after making findings of the points of a list."""
+        """Outline every finding that has no outline, after making findings of the points of a list.
+
+        Another segmenter than the review's also draws the machine's outlines again.
+        """
         if points is not None and self._is_foreign(points, "vtkMRMLMarkupsFiducialNode", "a markups point list"):
             frame = self.frame
             if not (points_lps := list(markups.points_of(points, frame).values())):
                 raise InputError("The point list holds no placed point.")
             yield from self._add(frame, points_lps)
         review = self.review
+        yield from self._adopt("segmenter")
         yield from self._absorb(review)
         yield from self._describe([entry for entry in review.active if not entry.outline_digest], hand_drawn=False)
         review.outlined = True
@@ -98,34 +90,26 @@ class Tasks:
             yield from self.lungs()
         self.present(review)
 
-    def classify(self, segmentation: Node = None) -> Steps:
-        """Classify the findings, after taking in the segments of a segmentation from elsewhere."""
+    def classify(self, segmentation: Node = None, *, as_it_was: bool = False) -> Steps:
+        """Classify the findings, after taking in the segments of a segmentation from elsewhere.
+
+        Another classifier than the review's classifies all of them again, unless the review is to stay `as_it_was`.
+        """
         if segmentation is not None and self._is_foreign(segmentation, "vtkMRMLSegmentationNode", "a segmentation"):
             yield from self._import(segmentation)
         review = self.review
+        if not review.outlined:
+            yield from self._adopt("segmenter")
+        if not (as_it_was and review.classified):
+            yield from self._adopt("classifier")
+        if self._chosen and not as_it_was:
+            choices.set_threshold(review, self._chosen.malignancy_threshold)
         yield from self._absorb(review)
         bare = [e for e in review.active if e.finding.classification is None and (e.outline_digest or not e.hand_drawn)]
         yield from self._describe(bare, classify=True)
         review.outlined = review.classified = True
         yield from self.complete()
         self.present(review)
-
-    def complete(self) -> Steps:
-        """Take in the reader's edits, and give every listed finding what the stages that have run give."""
-        review = self.review
-        yield from self._absorb(review)
-        # Outlines come first and alone, since the reader is waiting for them.
-        yield from self._catch_up(lambda e: review.outlined and not e.outline_digest and not e.hand_drawn)
-        yield from self._catch_up(lambda e: e.outline_digest and not e.finding.measurements)
-        yield from self._catch_up(lambda e: not e.scored, score=True, outline=False)
-        yield from self._catch_up(
-            lambda e: review.classified and e.outline_digest and not e.finding.classification, classify=True
-        )
-        for entry in review.active:
-            if entry.core_hand_drawn and edits.CORE_VALUES[0] not in entry.finding.overrides:
-                yield from self._measure_core(entry)
-        if review.get("lobes") is not None:
-            yield from lobes.place(review, review.get("lobes"), self.ask)
 
     def use_lobes(self, segmentation: Node) -> Steps:
         """Take each finding's lobe from a segmentation from now on or, for None, estimate it again."""
@@ -146,11 +130,13 @@ class Tasks:
         if abs(tightness) > 1:
             raise InputError(f"This outline is as {'tight' if steps > 0 else 'loose'} as the model can draw it.")
         bare = replace(entry.finding, measurements=None, classification=None)
-        [(finding, core)] = yield from self.ask("describe", "Outlining", findings=[bare], tightness=tightness)
+        [(finding, core)], models = yield from self.ask("describe", "Outlining", findings=[bare], tightness=tightness)
         yield from self._absorb(review)
         if self._is_unchanged(entry):
             review.remember(number)
-            self._commit(review, entry, finding, core, redrawn=True, tightness=tightness)
+            self._commit(
+                review, entry, finding, core, {"segmenter": models["segmenter"]}, redrawn=True, tightness=tightness
+            )
         yield from self.complete()
 
     def merge(self, numbers: Sequence[int]) -> Steps:
@@ -187,31 +173,6 @@ class Tasks:
         if self.volume is not None:
             yield from self.ask("survey", "Checking the scan")
         return (yield from self.worker.call("device", "Loading the models", settings=self.settings))
-
-    @property
-    def review(self) -> Review:
-        if (review := self.review_of(self.volume)) is None:
-            raise InputError("This CT has no findings yet. Detect them, or give points or a segmentation.")
-        return review
-
-    @property
-    def frame(self) -> Frame:
-        review = self.review_of(self.volume)
-        if review is None:
-            return Frame.of(self.volume)
-        review.require_sound()
-        drawing.follow_volume(review)
-        return review.frame
-
-    @property
-    def settings(self) -> Settings:
-        if (review := self.review_of(self.volume)) is None:
-            return self._chosen or Settings()
-        used = review.run.settings
-        return replace(self._chosen or used, min_score=None, cropped=used.cropped)
-
-    def ask(self, operation: str, stage: str, **arguments: Any) -> Steps:
-        return handover.call(self.worker, self.frame, operation, stage, settings=self.settings, **arguments)
 
     def _outlined(self, number: int) -> Entry:
         entry = self.review.entry(number)
@@ -253,9 +214,8 @@ class Tasks:
             review.drop(entry.number)
         if review.entry(review.selected) is None:
             review.selected = 0  # Its number may go to another mark than the one on view.
-        review.run, review.false_marks = results.searched_again(review, found["result"]), found["false_marks"]
-        review.signed = False
-        review.forget_history()
+        choices.switch(review, results.searched_again(review, found["result"]), METHODS)
+        review.false_marks = found["false_marks"]
         edits.set_cut(review, found["cut"])
 
     def _import(self, segmentation: Node) -> Steps:
@@ -288,73 +248,6 @@ class Tasks:
         if owner is not None and owner.volume is not self.volume:
             raise InputError("That node holds the findings of another CT. Choose that CT, or another node.")
         return owner is None
-
-    def _absorb(self, review: Review) -> Steps:
-        review.require_sound()
-        edits.absorb_markups(review)
-        yield from edits.absorb_segments(review)
-        drawing.draw(review)
-
-    def _describe(
-        self,
-        entries: Iterable[Entry],
-        *,
-        classify: bool = False,
-        score: bool = False,
-        outline: bool = True,
-        **details: Any,
-    ) -> Steps:
-        review, asked = self.review, {entry.number: entry for entry in entries}
-        if not asked:
-            return
-        findings = [replace(e.finding, outline=segments.mask_of(review, "outlines", e)) for e in asked.values()]
-        stage = "Classifying" if classify else "Scoring" if score else "Outlining"
-        arguments = {"findings": findings, "classify": classify, "score": score, "outline": outline}
-        described = yield from self.ask("describe", stage, **arguments)
-        yield from self._absorb(review)
-        for finding, core in described:
-            self._commit(review, asked[finding.number], finding, core, **details, **({"scored": True} if score else {}))
-            yield None
-        drawing.draw(review)
-
-    def _catch_up(self, lacks: Callable[[Entry], object], **wanted: bool) -> Steps:
-        """A few at a time, so that little is spent on marks that the sensitivity slider shows only in passing."""
-        tried: set[int] = set()
-        while batch := [e for e in self.review.active if lacks(e) and e.number not in tried][:_BATCH]:
-            tried.update(entry.number for entry in batch)
-            yield from self._describe(batch, **wanted)
-
-    def _measure_core(self, entry: Entry) -> Steps:
-        review, values = self.review, dict.fromkeys(edits.CORE_VALUES, 0.0)
-        if (core := segments.mask_of(review, "cores", entry)) is not None:
-            values = yield from self.ask("measure_core", "Measuring", core=core)
-        now = review.entry(entry.number)
-        if now is not None and now.core_digest == entry.core_digest:
-            review.put(now.changed(overrides={**values, **now.finding.overrides}))
-            drawing.draw(review)
-
-    def _is_unchanged(self, asked: Entry) -> bool:
-        """The finding's place and outline are still those that the worker was asked about."""
-        review = self.review
-        now = review.entry(asked.number)
-        if now is None or now.finding.center_lps != asked.finding.center_lps:
-            return False
-        return now.outline_digest == asked.outline_digest and not any(
-            segments.is_unread(review, role, now) for role in ("outlines", "cores")
-        )
-
-    def _commit(
-        self, review: Review, asked: Entry, finding: Finding, core: Volume | None, redrawn: bool = False, **details: Any
-    ) -> None:
-        if not self._is_unchanged(asked):
-            return
-        entry = replace(review.entries[asked.number], **details)
-        if finding.outline is not None and (redrawn or not entry.outline_digest):
-            entry = segments.write(review, "outlines", entry, finding.outline)
-        if not entry.core_hand_drawn and segments.digest(core, review.frame.grid) != entry.core_digest:
-            entry = segments.write(review, "cores", entry, core)
-        names = ("probability", "side", "lobe", "lobe_source", "measurements", "classification")
-        review.put(entry.changed(**{name: getattr(finding, name) for name in names}))
 
     def present(self, review: Review) -> None:
         """Show the results of a run that the reader asked for, unless they have turned to another CT."""

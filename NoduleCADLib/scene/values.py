@@ -5,7 +5,15 @@ from math import isfinite
 from typing import Any, get_args
 
 from NoduleCADLib.errors import InputError
-from NoduleCADLib.finding import ATTRIBUTE_SCALES, MALIGNANCY_CAVEAT, READER_FEATURES, Lobe, NoduleType, Side
+from NoduleCADLib.finding import (
+    ATTRIBUTE_SCALES,
+    MALIGNANCY_CAVEAT,
+    READER_FEATURES,
+    SETTING_CAVEAT,
+    Lobe,
+    NoduleType,
+    Side,
+)
 
 
 @dataclass(frozen=True)
@@ -76,11 +84,15 @@ SIZES = (
     Quantity("core_volume_mm3", "Core volume", "mm3", decimals=0, about="Of the solid core."),
     Quantity("side", "Side", choices=get_args(Side)),
 )
+TYPICAL_SHAPE = (
+    "Choose juxtapleural or perifissural only for a smooth nodule that is oval, lentiform or triangular: "
+    "they can lower its category."
+)
 _FEATURE_WORDS = {
     "spiculated": ("Spiculated", "Until you say, the guidelines go by the spiculation rating, as an estimate."),
     "suspicious": ("Suspicious", "Other features that raise the suspicion of cancer."),
     "benign": ("Benign", "A benign pattern of calcification, fat, or proof that it is benign."),
-    "site": ("Site", "On the pleura, on a fissure, or in an airway."),
+    "site": ("Setting", f"{SETTING_CAVEAT} {TYPICAL_SHAPE}"),
     "cyst": ("Cyst", "An atypical pulmonary cyst."),
     "cyst_wall_mm": ("Cyst wall", "Its thickness in mm."),
     "cyst_change": ("Cyst change", "Since the last scan."),

@@ -1,5 +1,6 @@
 """What the worker can be asked to do. It keeps the engine and the last scan between requests."""
 
+import importlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
@@ -43,7 +44,10 @@ class Operations:
         self._engines: dict[Settings, Engine] = {}
 
     def device(self, settings: Settings) -> str:
-        return self._engine(settings).device
+        return self._loaded(settings).device
+
+    def models(self, settings: Settings) -> Mapping[str, str]:
+        return self._loaded(settings).models
 
     def load(
         self,
@@ -88,7 +92,7 @@ class Operations:
 
     def survey(self, settings: Settings) -> Result:
         """The scan's warnings, without a search."""
-        return replace(self._engine(settings).mark(self.scan, []), lungs=None)
+        return replace(self._loaded(settings).mark(self.scan, []), lungs=None)
 
     def lungs(self, settings: Settings) -> dict[str, Volume]:
         """A mask of each lung that there is."""
@@ -98,9 +102,9 @@ class Operations:
         return {side: Volume(mask, found.labels.grid).trimmed() for side, mask in masks.items() if mask.any()}
 
     def detect(self, settings: Settings, region: Grid | None, outline: bool, classify: bool) -> dict[str, Any]:
-        """Every mark, and the description of those that reach the cut."""
-        points = OperatingPoints.load(settings)
-        cut = points.default_cut if settings.min_score is None else settings.min_score
+        """Every mark, the description of those that reach the cut, and the false marks at each cut, where known."""
+        default_cut, points = self._loaded(settings).default_cut, OperatingPoints.load(settings)
+        cut = default_cut if settings.min_score is None else settings.min_score
         engine = self._engine(replace(settings, min_score=min(cut, LOWEST_CUT)))
         result = engine.detect(self.scan, region=region, progress=self.progress)
         strong = [finding for finding in result.findings if outline and finding.probability >= cut]
@@ -111,8 +115,8 @@ class Operations:
         return {
             "result": replace(result, findings=tuple(marks), lungs=None),
             "cut": cut,
-            "false_marks": [cuts, [points.false_marks_per_scan(float(value)) for value in cuts]],
-            "described": self.describe(settings, strong, classify=classify),
+            "false_marks": [cuts, [points.false_marks_per_scan(float(value)) for value in cuts]] if points else [],
+            "described": self.describe(settings, strong, classify=classify)[0],
         }
 
     def describe(
@@ -124,9 +128,12 @@ class Operations:
         outline: bool = True,
         tightness: float = 0.0,
         classify: bool = False,
-    ) -> Described:
-        """Fill in what findings lack: their size and, if asked, their outline, score and side, and class."""
-        engine, scan = self._engine(settings), self.scan
+    ) -> tuple[Described, Mapping[str, str]]:
+        """Fill in what findings lack: their size and, if asked, their outline, score and side, and class.
+
+        Also returns the models, by stage.
+        """
+        engine, scan = self._loaded(settings), self.scan
         done = {finding.number: finding for finding in findings}
         if outline and (bare := [finding for finding in done.values() if finding.outline is None]):
             done |= {f.number: f for f in engine.segment(scan, bare, tightness=tightness, progress=self.progress)}
@@ -137,7 +144,7 @@ class Operations:
             done |= {f.number: f for f in engine.score(scan, list(done.values()))}
         if classify and (outlined := [finding for finding in done.values() if finding.outline is not None]):
             done |= {f.number: f for f in engine.classify(scan, outlined, progress=self.progress)}
-        return _with_cores(list(done.values()), scan)
+        return _with_cores(list(done.values()), scan), engine.models
 
     def measure_core(self, settings: Settings, core: Volume) -> dict[str, float]:
         """The values that a solid core drawn by the reader overrides."""
@@ -211,17 +218,30 @@ class Operations:
             new = [replace(f, tracking_uid=given.tracking_uid(f)) for f in new if f.number not in numbers]
             added[visit], own[visit] = _with_cores(new, scans[visit]), replace(given, findings=(*given.findings, *new))
         stored = comparison_to_dict(replace(comparison, prior=own["prior"], current=own["current"]))
-        return {"comparison": stored, "added": added}
+        return {"comparison": stored, "added": added, "models": self.models(settings)}
 
     def _with_lungs(self, settings: Settings, result: Result) -> Result:
         found = self._engine(settings).lungs(self.scan)
         return replace(result, lungs=found.labels if found else None)
 
     def _engine(self, settings: Settings) -> Engine:
-        models = replace(settings, min_score=None, cropped=False)
+        models = replace(settings, min_score=None, cropped=False, malignancy_threshold=Settings.malignancy_threshold)
         if models not in self._engines:
+            importlib.invalidate_caches()  # Slicer may have installed a method's packages since the last time.
             self._engines = {models: Engine(models)}
-        return self._engines[models].with_settings(min_score=settings.min_score, cropped=settings.cropped)
+        engine = self._engines[models].with_settings(min_score=settings.min_score, cropped=settings.cropped)
+        engine.settings = settings
+        return engine
+
+    def _loaded(self, settings: Settings) -> Engine:
+        """Waits for the models. An engine that could not load them is dropped, so that the next request tries again."""
+        engine = self._engine(settings)
+        try:
+            _ = engine.device
+        except Exception:
+            self._engines = {}
+            raise
+        return engine
 
 
 def _with_cores(findings: Sequence[Finding], scan: Scan) -> Described:

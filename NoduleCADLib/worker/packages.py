@@ -2,6 +2,7 @@
 
 import importlib
 import platform
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import metadata
 from importlib.util import find_spec
@@ -19,6 +20,9 @@ REQUIREMENTS = {
 }
 """What Slicer does not ship, by the name that it is imported under."""
 
+MONAI = {"huggingface_hub": "huggingface_hub>=0.24", "monai": "monai>=1.4"}
+"""What the `monai` detector needs besides: the package's `monai` extra."""
+
 SHIPPED_WITH_SLICER = ("numpy", "pillow", "pydicom", "scipy", "SimpleITK")
 
 
@@ -29,7 +33,7 @@ class Plan:
     Attributes:
         torch: The versions of torch to choose from, or None if torch is there.
         others: What else pip is to install.
-        constraints: Holds Slicer's own packages at their versions.
+        constraints: Holds Slicer's own packages, and a torch that will do, at their versions.
         replaces_numpy: Slicer's numpy has to give way, after which Slicer must restart.
     """
 
@@ -39,10 +43,11 @@ class Plan:
     replaces_numpy: bool
 
 
-def missing() -> list[str]:
+def missing(extra: Mapping[str, str] = {}) -> list[str]:
     """The requirements that are absent or too old."""
     importlib.invalidate_caches()
-    lacking = [text for module, text in REQUIREMENTS.items() if not _satisfied(module, Requirement(text))]
+    wanted = {**REQUIREMENTS, **extra}
+    lacking = [text for module, text in wanted.items() if not _satisfied(module, Requirement(text))]
     return [*lacking, "numpy<2"] if _needs_older_numpy() else lacking
 
 
@@ -51,11 +56,13 @@ def advice(requirements: list[str]) -> str:
     return f"NoduleCAD needs Python packages that Slicer lacks: {names}. Press Install in any NoduleCAD module."
 
 
-def plan() -> Plan:
-    lacking = missing()
+def plan(extra: Mapping[str, str] = {}) -> Plan:
+    lacking = missing(extra)
     # The paths inside torch 2.13 are too long for Windows in Slicer's folder.
     torch = REQUIREMENTS["torch"].removeprefix("torch") + (",<2.13" if platform.system() == "Windows" else "")
-    pins = {name: f"{name}=={version}" for name in SHIPPED_WITH_SLICER if (version := _version(name))}
+    # A package that depends on torch must not replace the build that suits the graphics card.
+    held = (*SHIPPED_WITH_SLICER, *(() if REQUIREMENTS["torch"] in lacking else ("torch",)))
+    pins = {name: f"{name}=={version}" for name in held if (version := _version(name))}
     if _needs_older_numpy():
         pins["numpy"] = "numpy<2"
     return Plan(

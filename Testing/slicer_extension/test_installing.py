@@ -105,3 +105,4 @@ def test_slicer_gets_every_dependency_of_the_package():
     elsewhere = (*packages.SHIPPED_WITH_SLICER, "highdicom")
     needed = {text for text in project["dependencies"] if Requirement(text).name not in elsewhere}
     assert set(packages.REQUIREMENTS.values()) == needed
+    assert list(packages.MONAI.values()) == project["optional-dependencies"]["monai"]

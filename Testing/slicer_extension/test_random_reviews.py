@@ -10,6 +10,7 @@ import slicer
 from NoduleCADLib import scene
 from NoduleCADLib.errors import InputError
 from NoduleCADLib.scene import edits
+from NoduleCADLib.settings import Settings
 from Testing.slicer_extension import toy_chest
 from Testing.slicer_extension.toy_chest import GRID, NODULES
 
@@ -89,3 +90,24 @@ def test_a_random_review(ct, session, seed, tmp_path):
     scene.analyze(ct)
     assert_in_step(session, ct)
     assert [entry for entry in session.review_of(ct).entries.values() if entry.touched] == work
+
+
+def test_no_change_of_method_loses_the_readers_work(ct, session):
+    def readers_work():
+        return {
+            number: (e.finding.review, e.finding.overrides, (e.hand_drawn or e.tightness) and e.outline_digest)
+            for number, e in session.review_of(ct).entries.items()
+            if e.touched
+        }
+
+    chance = random.Random(2)
+    scene.analyze(ct)
+    for settings in (Settings(segmenter="graph-cut"), Settings(classifier="resnet", detector="ocps", min_score=0.5)):
+        for _ in range(8):
+            act(chance, session, ct)
+        scene.read(ct)
+        work = readers_work()
+        models = scene.analyze(ct, settings=settings).result.models
+        assert_in_step(session, ct)
+        assert work and readers_work() == work
+        assert models["classifier"].startswith(settings.classifier)

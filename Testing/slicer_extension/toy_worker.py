@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,6 +17,7 @@ from scipy import ndimage
 
 from NoduleCADLib import pipeline
 from NoduleCADLib.detection.marks import Mark
+from NoduleCADLib.errors import WeightsError
 from NoduleCADLib.finding import ATTRIBUTE_SCALES, Classification
 from NoduleCADLib.geometry import as_point
 from NoduleCADLib.manifest import Manifest
@@ -64,7 +66,20 @@ class Toy:
             case "hang":
                 time.sleep(600)
         attributes = dict.fromkeys(ATTRIBUTE_SCALES, 2.0) | {"calcification": 0.1}
-        return Classification("solid", min(measurements.diameter_mm / 30, 1.0), 0.05, attributes)
+        return Classification("solid", min(measurements.diameter_mm / 30, 1.0), 0.05, attributes, "on a vessel")
+
+
+class OtherToy(Toy):
+    """It has a higher cut, tighter outlines and half the malignancy."""
+
+    default_cut = 0.7
+
+    def outline(self, hu, point_lps, rough_diameter_mm, tightness):
+        return super().outline(hu, point_lps, rough_diameter_mm, tightness + 0.5)
+
+    def classify(self, hu, outline, measurements):
+        usual = super().classify(hu, outline, measurements)
+        return replace(usual, malignancy=usual.malignancy / 2)
 
 
 def fault():
@@ -72,8 +87,20 @@ def fault():
     return path.read_text() if path.is_file() else ""
 
 
+def load_methods(settings):
+    """Other names than the default give toys that can be told from it."""
+    if settings.detector == "monai" and not (settings.monai_bundle or settings.allow_download):
+        raise WeightsError("The bundle needs a folder or consent.")
+    if fault() == "no weights":
+        raise WeightsError("The weights are missing.")
+    kinds = ("detector", "segmenter", "classifier")
+    toys = [Toy() if getattr(settings, kind) == "default" else OtherToy() for kind in kinds]
+    return Methods("CPU (thresholds)", *toys, None if settings.second_stage == "none" else Toy())
+
+
 if __name__ == "__main__":
-    calibration = {"cuts": [0.02, 0.5, 1.0], "false_marks": [20.0, 1.0, 0.0]}
-    Manifest.load = lambda folder=None: SimpleNamespace(detection=calibration)
-    pipeline.load_methods = lambda settings: Methods(Toy(), Toy(), Toy(), "CPU (thresholds)")
+    usual = {"cuts": [0.02, 0.5, 1.0], "false_marks": [20.0, 1.0, 0.0]}
+    other = {"cuts": [0.02, 0.7, 1.0], "false_marks": [40.0, 1.0, 0.0]}
+    Manifest.load = lambda folder=None: SimpleNamespace(detection=usual, method=lambda name: other)
+    pipeline.load_methods = load_methods
     serve(Path(sys.argv[1]))
