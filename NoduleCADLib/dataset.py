@@ -4,6 +4,7 @@ nodules.csv                        a row a nodule, with each reader's volume and
 cubes/ID.nrrd, ID.readers.nrrd     50 mm of CT at 1 mm, and the readers' outlines as bits
 whole_scans.csv                    a row a scan; its DICOM files are in scans/NAME/CT_FOLDER
 luna16/annotations*.csv            the reference nodules, and the findings that count neither way
+diagnoses.csv                      optional: the clinical diagnosis of some patients
 """
 
 from collections import defaultdict
@@ -17,7 +18,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from NoduleCADLib.errors import InputError
-from NoduleCADLib.finding import NoduleType
+from NoduleCADLib.finding import ATTRIBUTE_SCALES, NoduleType
 from NoduleCADLib.geometry import Floats, Point, as_point
 from NoduleCADLib.reading import read_scan
 from NoduleCADLib.reading.tables import read_table
@@ -98,6 +99,12 @@ class Nodule:
         rating = median(self.ratings["malignancy"])
         return None if rating == 3 else rating > 3
 
+    @property
+    def attributes(self) -> dict[str, float]:
+        """The readers' mean on each attribute's scale. LIDC's calcification 6 is "absent"; the rest are patterns."""
+        means = {name: float(np.mean(self.ratings[name])) for name in ATTRIBUTE_SCALES}
+        return means | {"calcification": float(np.mean(np.not_equal(self.ratings["calcification"], 6)))}
+
     def read_cube(self) -> Cube:
         hu, readers = (sitk.ReadImage(self.cubes / f"{self.id}{suffix}") for suffix in (".nrrd", ".readers.nrrd"))
         return Cube(Volume.from_image(hu), Volume.from_image(readers), len(self.volumes_mm3))
@@ -157,6 +164,12 @@ class Dataset:
     def excluded(self) -> PointTable:
         """The findings that count neither as a hit nor as a false mark, with their diameters."""
         return read_findings(self.root / "luna16" / "annotations_excluded.csv")
+
+    def cancers(self) -> dict[str, bool]:
+        """For each patient with a clinical diagnosis, whether it is a cancer, primary or metastatic."""
+        path = self.root / "diagnoses.csv"
+        rows = read_table(path, {"patient_id": str, "diagnosis": str}) if path.is_file() else []
+        return {row["patient_id"]: row["diagnosis"] != "benign" for row in rows}
 
     def reference_lungs(self, scan: WholeScan) -> Volume | None:
         """LUNA16's automatic mask of both lungs, where the data set has it."""

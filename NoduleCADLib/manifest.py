@@ -42,6 +42,10 @@ class Manifest:
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise WeightsError(f"{folder / _NAME} is missing or damaged. {_REMEDY}") from error
 
+    @staticmethod
+    def is_in(folder: Path) -> bool:
+        return (folder / _NAME).exists()
+
     @classmethod
     def write(cls, folder: Path, **parts: dict[str, Any]) -> None:
         """Describe the networks that are in the folder."""
@@ -61,8 +65,9 @@ class Manifest:
             raise WeightsError(f"{self.folder} has no weights for {name}. Run `nodulecad train` on that folder again.")
         return self.methods[name]
 
-    def names(self, prefix: str) -> list[str]:
-        return [name for name in self.sha256 if name.startswith(prefix)]
+    def names(self, stem: str) -> list[str]:
+        """The file of this name, or its numbered members."""
+        return [name for name in self.sha256 if name.rstrip("-0123456789") == stem]
 
     def read(self, name: str) -> bytes:
         path = self.folder / f"{name}.safetensors"
@@ -74,7 +79,7 @@ class Manifest:
             raise WeightsError(f"The weights {path} are damaged: their checksum is wrong. {_REMEDY}")
         return content
 
-    def digest(self, *prefixes: str, calibration: dict[str, Any] | None = None) -> str:
+    def digest(self, *stems: str, calibration: dict[str, Any] | None = None) -> str:
         """A short name for some of the networks with their calibration, which changes whenever they do."""
-        digests = [self.sha256[name] for prefix in prefixes for name in self.names(prefix)]
+        digests = [self.sha256[name] for stem in stems for name in self.names(stem)]
         return sha256(json.dumps([digests, calibration], sort_keys=True).encode()).hexdigest()[:12]

@@ -12,6 +12,7 @@ from NoduleCADLib.errors import InputError
 from NoduleCADLib.finding import Classification, Measurements
 from NoduleCADLib.geometry import Point
 from NoduleCADLib.progress import Progress
+from NoduleCADLib.scan import Notice
 from NoduleCADLib.settings import Settings
 from NoduleCADLib.volume import Volume
 
@@ -23,6 +24,10 @@ class Method:
     path: str
     summary: str
     options: Mapping[str, Any] = field(default_factory=dict)
+    warnings: tuple[Notice, ...] = ()
+
+
+_PLEURA_ONLY = Notice("pleura-only", "This detector searches the pleura, not the inside of the lungs.", incomplete=True)
 
 
 def _guo_li(scheme: str, summary: str, viewpoints: int = 24) -> Method:
@@ -33,11 +38,11 @@ def _guo_li(scheme: str, summary: str, viewpoints: int = 24) -> Method:
 def _pleural(points: str, learner: str) -> Method:
     summary = "optimal critical points" if points == "ocps" else "all critical points"
     summary = f"Nodules on the pleura only: {summary} and {'an SVM' if learner == 'svm' else 'a random forest'}"
-    return Method("detection.ocps:PleuralDetector", summary, {"points": points, "learner": learner})
+    return Method("detection.ocps:PleuralDetector", summary, {"points": points, "learner": learner}, (_PLEURA_ONLY,))
 
 
-def _mk_ssac(name: str, summary: str) -> Method:
-    return Method("classification.planar:MkSsacClassifier", f"MK-SSAC{summary}", {"name": name})
+def _planar(name: str, summary: str) -> Method:
+    return Method("classification.planar:PlanarClassifier", summary, {"name": name})
 
 
 METHODS = {
@@ -73,10 +78,10 @@ METHODS = {
     },
     "classifier": {
         "default": Method("classification.ratings:RatingsClassifier", "The five examiners' ratings, and size"),
-        "mk-ssac": _mk_ssac("mk-ssac", ": 27 semi-supervised submodels on nine views"),
-        "mk-ssac-no-adversary": _mk_ssac("mk-ssac-no-adversary", " without its adversarial loss"),
-        "mk-ssac-no-reconstruction": _mk_ssac("mk-ssac-no-reconstruction", " without its reconstruction network"),
-        "resnet": Method("classification.planar:ResNetClassifier", "A 2D residual network on the axial view"),
+        "mk-ssac": _planar("mk-ssac", "MK-SSAC: 27 semi-supervised submodels on nine views"),
+        "mk-ssac-no-adversary": _planar("mk-ssac-no-adversary", "MK-SSAC without its adversarial loss"),
+        "mk-ssac-no-reconstruction": _planar("mk-ssac-no-reconstruction", "MK-SSAC without its reconstruction network"),
+        "resnet": _planar("resnet", "A 2D residual network on the axial view"),
         "boosted-trees": Method(
             "classification.boosted:BoostedClassifier", "DeepLung: boosted trees on deep, shape and texture features"
         ),

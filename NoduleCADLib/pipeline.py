@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from weakref import WeakKeyDictionary
 
+from NoduleCADLib.classification.setting import find_setting
 from NoduleCADLib.detection.marks import rescored
 from NoduleCADLib.detection.search_area import SearchArea
 from NoduleCADLib.errors import InputError
@@ -51,6 +52,12 @@ class Engine:
         return self._methods.device
 
     @property
+    def models(self) -> dict[str, str]:
+        """Each chosen method's name and the digest of its weights, by kind."""
+        kinds = chosen_methods(self.settings)
+        return {kind: f"{getattr(self.settings, kind)} {getattr(self._methods, kind).version}" for kind in kinds}
+
+    @property
     def default_cut(self) -> float:
         """The score that a mark needs unless `Settings.min_score` is given."""
         return self._methods.scorer.default_cut
@@ -83,7 +90,8 @@ class Engine:
             if m.probability >= self._cut
         ]
         findings = self._located(scan, findings)
-        return self._result(scan, findings, searched=True, warnings=(_REGION_ONLY,) if region else ())
+        warnings = chosen_methods(self.settings)["detector"].warnings + ((_REGION_ONLY,) if region else ())
+        return self._result(scan, findings, searched=True, warnings=warnings)
 
     def mark(self, scan: Scan, points_lps: Sequence[Point]) -> Result:
         """A scored finding at each point, in order, in place of detection. A point outside the scan is an error."""
@@ -114,6 +122,7 @@ class Engine:
                 raise InputError(f"{finding.name} has no outline. Segment it before classifying it.")
             measurements = finding.measurements or measure(scan.hu, finding.outline)
             classification = self._methods.classifier.classify(scan.hu, finding.outline, measurements)
+            classification = replace(classification, setting=find_setting(scan.hu, finding.outline, measurements))
             classified.append(replace(finding, measurements=measurements, classification=classification))
         progress("Classifying", 1.0)
         return tuple(classified)
@@ -141,8 +150,7 @@ class Engine:
             scored = self.score(scan, self.segment(scan, self._at_points(scan, points_lps), progress=progress))
             result = self._result(scan, scored, searched=False)
             findings = list(result.findings)
-        findings = list(self.classify(scan, findings, progress=progress))
-        return replace(result, findings=tuple(findings), warnings=(*result.warnings, *_outline_warnings(findings)))
+        return result.with_findings(self.classify(scan, findings, progress=progress))
 
     @property
     def _methods(self) -> Methods:
@@ -181,10 +189,7 @@ class Engine:
             warnings=(*scan.warnings, *(lungs.warnings if lungs else ()), *warnings),
             notes=scan.notes,
             settings=replace(self.settings, min_score=self._cut),
-            models={
-                kind: f"{getattr(self.settings, kind)} {getattr(self._methods, kind).version}"
-                for kind in chosen_methods(self.settings)
-            },
+            models=self.models,
             device=self.device,
             lungs=lungs.labels if lungs else None,
             patient=scan.patient,
@@ -206,13 +211,3 @@ def one_finding_each(findings: Sequence[Finding]) -> list[Finding]:
         else:
             kept.append(replace(finding, number=len(kept) + 1))
     return kept
-
-
-def _outline_warnings(findings: Sequence[Finding]) -> list[Notice]:
-    return [
-        Notice(
-            "no-outline", f"Nothing could be outlined at {f.name}, so its size and class mean nothing. Check the point."
-        )
-        for f in findings
-        if f.outline and f.outline.voxels.size == 1
-    ]

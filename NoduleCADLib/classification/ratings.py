@@ -3,12 +3,18 @@
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike, NDArray
+from scipy import ndimage
 from scipy.special import expit
+from torch import Tensor
 
+from NoduleCADLib.features import visible
 from NoduleCADLib.finding import ATTRIBUTE_SCALES, Classification, Measurements
+from NoduleCADLib.measurement import SOLID_HU
 from NoduleCADLib.networks.architectures import RATINGS
 from NoduleCADLib.networks.models import Models
+from NoduleCADLib.networks.patches import nodule_patches
 from NoduleCADLib.volume import Volume
 
 TRAINED_DIAMETERS_MM = (3.0, 35.0)
@@ -21,6 +27,17 @@ def features(rating_logits: NDArray, diameter_mm: ArrayLike) -> NDArray:
     return np.column_stack([rating_logits, np.broadcast_to(size, len(rating_logits))])
 
 
+def densities(hu: Tensor, outline: Tensor) -> NDArray:
+    """What the model of type reads after `features`: how dense the outlined nodule in each patch is."""
+    rows = []
+    for values, inside in zip(hu.cpu().numpy(), visible(outline.cpu().numpy() > 0.5), strict=True):
+        core = ndimage.binary_erosion(inside)
+        whole, inner = values[inside], values[core if core.any() else inside]
+        levels = (whole.mean(), inner.mean(), np.percentile(whole, 90), 2 * whole.std())
+        rows.append([*np.divide(levels, 200), *(3 * np.mean(part > SOLID_HU) for part in (whole, inner))])
+    return np.array(rows)
+
+
 class RatingsClassifier:
     def __init__(self, models: Models) -> None:
         self._ensemble = models.ensemble
@@ -31,10 +48,12 @@ class RatingsClassifier:
         logits = self._ensemble.examine(hu, [measurements.centroid_lps], [measurements.diameter_mm])[0, :, 1:].numpy()
         by_member = features(logits, measurements.diameter_mm)
         suspicion = _apply(self._linear["malignancy"], by_member)[:, 0]
+        dense = densities(*nodule_patches(hu, outline, measurements, torch.device("cpu")))
         types = self._linear["nodule_type"]
+        type_logits = _apply(types, np.hstack([by_member.mean(axis=0, keepdims=True), dense]))
         ratings = dict(zip(RATINGS, expit(logits).mean(axis=0).tolist(), strict=True))
         return Classification(
-            nodule_type=types["classes"][_apply(types, by_member).mean(axis=0).argmax()],
+            nodule_type=types["classes"][type_logits.argmax()],
             malignancy=float(expit(suspicion.mean())),
             malignancy_sd=float(expit(suspicion).std(ddof=1)),
             attributes={
@@ -44,4 +63,6 @@ class RatingsClassifier:
 
 
 def _apply(model: dict[str, Any], rows: NDArray) -> NDArray:
-    return rows @ np.transpose(model["weights"]) + model["intercepts"]
+    """A model reads as many of the first columns as it has weights."""
+    weights = np.transpose(model["weights"])
+    return rows[:, : len(weights)] @ weights + model["intercepts"]

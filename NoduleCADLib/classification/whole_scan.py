@@ -21,7 +21,8 @@ def leaky_noisy_or(nodules: Iterable[tuple[float, float]]) -> float:
 def scan_score(result: Result) -> float | None:
     """None unless the whole scan was searched and every finding that stands has a malignancy score."""
     standing = [finding for finding in result.findings if finding.review != "rejected"]
-    if not result.searched or result.status != "ok" or any(f.value("malignancy") is None for f in standing):
+    whole = result.searched and result.status == "ok" and not result.settings.cropped
+    if not whole or any(finding.value("malignancy") is None for finding in standing):
         return None
     return leaky_noisy_or((_certainty(finding), finding.value("malignancy")) for finding in standing)
 

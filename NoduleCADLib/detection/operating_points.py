@@ -34,8 +34,9 @@ class OperatingPoints:
 
     @property
     def default_cut(self) -> float:
-        """The cut for one false mark a scan."""
-        return round(float(np.interp(1.0, self.false_marks[::-1], self.cuts[::-1])), 2)
+        """The cut for one false mark a scan, in hundredths unless the detector's scores are too low for that."""
+        cut = float(np.interp(1.0, self.false_marks[::-1], self.cuts[::-1]))
+        return round(cut, 2) if cut >= 0.03 else float(f"{cut:.2g}")
 
     def false_marks_per_scan(self, cut: float) -> float:
         return float(np.interp(cut, self.cuts, self.false_marks))

@@ -34,11 +34,13 @@ class SearchArea:
     def lattice(self, spacing_mm: float) -> Grid:
         return self.grid.lattice(spacing_mm, self._bounds_lps(CONTEXT_VOXELS * spacing_mm))
 
+    def within(self, points_lps: Floats) -> NDArray[np.bool_]:
+        """In the scan and in the region, whether in lung or not."""
+        return self.grid.contains(points_lps) & (self.region or self.grid).contains(points_lps)
+
     def admits(self, centers_lps: Floats, diameters_mm: NDArray) -> NDArray[np.bool_]:
         """A lesion on the pleura may be missing from the lung mask, so it need only reach the lung."""
-        inside = self.grid.contains(centers_lps)
-        if self.region:
-            inside &= self.region.contains(centers_lps)
+        inside = self.within(centers_lps)
         if self.lungs and inside.any():
             inside &= self.lungs.distance_mm(centers_lps) <= PLEURA_MARGIN_MM + diameters_mm / 2
             for i in np.flatnonzero(inside & (diameters_mm > LARGE_MM)):

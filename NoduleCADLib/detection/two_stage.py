@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from NoduleCADLib.detection.marks import Mark, one_mark_each, rescored
+from NoduleCADLib.detection.marks import LIKELY, Mark, one_mark_each, rescored
 from NoduleCADLib.detection.operating_points import OperatingPoints
 from NoduleCADLib.detection.proposals import propose
 from NoduleCADLib.detection.search_area import SearchArea
@@ -25,6 +25,9 @@ MIN_PROPOSAL_LOGITS = (-2.0, -1.0)
 HOPELESS_LOGIT = -2.0
 """A place that the examiners so far put below this cannot reach any useful cut, and is not looked at again."""
 
+UNDISMISSED_MM = 40.0
+"""The examiners know masses this large only as enlarged nodules, so they may not lower a likely one's score."""
+
 BATCH = 16
 
 
@@ -39,10 +42,11 @@ class TwoStageDetector:
         self.version = models.manifest.digest("proposer", "examiner", calibration=calibration)
 
     def detect(self, hu: Volume, area: SearchArea, progress: Progress = silent) -> list[Mark]:
-        proposed = one_mark_each(self._propose(hu, area, 0, progress)) + one_mark_each(
-            self._propose(hu, area, 1, silent)
-        )
-        return rescored(proposed, partial(self.score, hu, progress=progress))
+        nodules = one_mark_each(self._propose(hu, area, 0, progress))
+        masses = one_mark_each(self._propose(hu, area, 1, silent))
+        marks = rescored(nodules + masses, partial(self.score, hu, progress=progress))
+        undismissed = [mark for mark in masses if mark.diameter_mm >= UNDISMISSED_MM and mark.probability >= LIKELY]
+        return one_mark_each(marks + undismissed)
 
     def score(
         self, hu: Volume, centers_lps: Sequence[Point], diameters_mm: Sequence[float], progress: Progress = silent

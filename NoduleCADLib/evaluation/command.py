@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from NoduleCADLib.cli import add_model_arguments
 from NoduleCADLib.errors import InputError, NoduleCADError
 
 if TYPE_CHECKING:
@@ -17,9 +18,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("data", type=Path, nargs="?", help="the data set; with --marks it supplies LUNA16's tables")
     parser.add_argument("--out", type=Path, required=True, help="the folder for the tables and plots")
     parser.add_argument("--split", choices=("train", "val"), help="default: val, or every scan with --marks")
+    add_model_arguments(parser)
     engine = parser.add_argument_group("running the engine")
-    engine.add_argument("--weights", metavar="DIR", help="a folder written by `nodulecad train`")
-    engine.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
+    engine.add_argument("--only", choices=("detection", "clicks"), help="clicks give the outlines and classes")
     engine.add_argument("--clicks", type=int, default=10, help="clicks a nodule, for the spread of its volume")
     engine.add_argument("--seed", type=int, default=0, help="of the clicks")
     marks = parser.add_argument_group("scoring a file of marks instead")
@@ -40,20 +41,22 @@ def run(args: Namespace) -> int:
     with writing_to(args.out):
         args.out.mkdir(parents=True, exist_ok=True)
     summary = _of_marks(args) if args.marks else _of_engine(args)
-    contents = [summary.to_json().encode(), summary.to_markdown().encode(), froc_plot(summary.curves)]
+    contents = {"evaluation.json": summary.to_json().encode(), "evaluation.md": summary.to_markdown().encode()}
+    if summary.curves:
+        contents["froc.png"] = froc_plot(summary.curves)
     if summary.reliability:
-        contents.append(calibration_plot(summary.reliability))
-    replace_files(args.out, dict(zip(FILES, contents, strict=False)), FILES)
+        contents["calibration.png"] = calibration_plot(summary.reliability)
+    replace_files(args.out, contents, FILES)
     print(summary.to_markdown())
     print(f"The tables and plots are in {args.out}")
     return 0
 
 
 def _of_engine(args: Namespace) -> "Summary":
+    from NoduleCADLib.commands import settings_from
     from NoduleCADLib.dataset import Dataset
     from NoduleCADLib.evaluation.of_engine import evaluate_engine
     from NoduleCADLib.pipeline import Engine
-    from NoduleCADLib.settings import Settings
 
     if args.annotations or args.excluded or args.scans or args.subset is not None:
         raise InputError("--annotations, --excluded, --scans and --subset go with --marks.")
@@ -61,8 +64,8 @@ def _of_engine(args: Namespace) -> "Summary":
         raise InputError("Give the folder of a data set, which holds nodules.csv, or a file of marks with --marks.")
     if args.clicks < 1 or args.seed < 0:
         raise InputError("There must be at least one click, and the seed must be at least 0.")
-    engine = Engine(Settings(device=args.device, weights=args.weights))
-    return evaluate_engine(engine, Dataset(args.data), args.split or "val", clicks=args.clicks, seed=args.seed)
+    engine, split = Engine(settings_from(args)), args.split or "val"
+    return evaluate_engine(engine, Dataset(args.data), split, clicks=args.clicks, seed=args.seed, only=args.only)
 
 
 def _of_marks(args: Namespace) -> "Summary":

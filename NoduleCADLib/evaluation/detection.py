@@ -10,9 +10,13 @@ from NoduleCADLib.dataset import Nodule
 from NoduleCADLib.evaluation.bootstrap import Estimate, estimate, estimate_of, estimates
 from NoduleCADLib.evaluation.froc import FALSE_MARK_RATES, MISSED, Matches, sensitivities
 from NoduleCADLib.evaluation.metrics import calibration_error, reliability
+from NoduleCADLib.evaluation.trials import SearchTrial
 from NoduleCADLib.geometry import Floats
 
 SIZES_MM = {"under 6 mm": (0, 6), "6 to 10 mm": (6, 10), "10 to 20 mm": (10, 20), "20 mm and over": (20, np.inf)}
+GUO_LI_RATE = 2.7
+F_SCORE_RATE = 8
+"""The false marks a scan whose cut the F-score on the pleura is taken at."""
 MIN_CALIBRATED_SCORE = 0.1
 """Marks below this are many and plainly false, and would hide any error in the rest."""
 
@@ -31,8 +35,8 @@ class Scores:
         scans = [str(index) for index in range(len(self.scans))]
         return (scans,) if self.cubes is None else ([nodule.patient_id for nodule in self.nodules], scans)
 
-    def sensitivities(self, *cases: NDArray) -> Floats:
-        return sensitivities(*self._scores(*cases), len(cases[-1]))
+    def sensitivities(self, *cases: NDArray, rates: Sequence[float] = FALSE_MARK_RATES) -> Floats:
+        return sensitivities(*self._scores(*cases), len(cases[-1]), rates)
 
     def cpm(self, *cases: NDArray) -> float:
         return float(self.sensitivities(*cases).mean())
@@ -78,21 +82,53 @@ def pooled_figures(ours: Scores, baseline: Scores | None, cut: float) -> dict[st
     if baseline:
         figures["Pooled CPM, DeepLung"] = estimate(baseline.cpm, *ours.patients)
         figures["Pooled CPM, less DeepLung's"] = estimate(lambda *c: ours.cpm(*c) - baseline.cpm(*c), *ours.patients)
+    figures[f"Pooled sensitivity at {GUO_LI_RATE} false marks a scan"] = estimate(
+        lambda *cases: ours.sensitivities(*cases, rates=[GUO_LI_RATE])[0], *ours.patients
+    )
     figures["Calibration error of the detection score"] = estimate(
         lambda *cases: calibration_error(*ours.weighted_marks(*cases)), *ours.patients
     )
     types = np.array([nodule.nodule_type for nodule in ours.nodules])
-    sizes_mm = np.array([nodule.diameter_mm for nodule in ours.nodules])
     groups = {
-        "all": sizes_mm > 0,
+        "all": np.ones(len(types), dtype=bool),
         **{name: types == name for name in ("solid", "part-solid", "non-solid")},
-        **{name: (low <= sizes_mm) & (sizes_mm < high) for name, (low, high) in SIZES_MM.items()},
+        "subsolid": types != "solid",
+        **size_groups(ours.nodules),
     }
     for name, group in groups.items():
         figures[f"Sensitivity in cubes at the default cut, {name}"] = estimate_of(
             np.mean, np.array(ours.patients[0])[group], ours.cubes[group] >= cut
         )
     return figures
+
+
+def size_groups(nodules: Sequence[Nodule]) -> dict[str, NDArray]:
+    sizes_mm = np.array([nodule.diameter_mm for nodule in nodules])
+    return {name: (low <= sizes_mm) & (sizes_mm < high) for name, (low, high) in SIZES_MM.items()}
+
+
+def pleural_figures(trials: Sequence[SearchTrial], scans: Sequence[Matches], cut: float) -> dict[str, Estimate]:
+    """Of the cubes whose nodule touches the pleura. Precision counts the false marks in those cubes."""
+    trials = [trial for trial in trials if trial.on_pleura]
+    scores, nodules = np.array([trial.score for trial in trials]), [trial.nodule for trial in trials]
+    pooled = Scores(scans, scores, nodules)
+    patients = pooled.patients[0]
+    worst_false = np.sort(np.concatenate([scan.false_scores for scan in scans]))[::-1]
+    lenient_cut = worst_false[F_SCORE_RATE * len(scans) :].max(initial=0)
+    found = scores > lenient_cut
+    false = np.array([np.greater(trial.false_scores, lenient_cut).sum() for trial in trials])
+    suffix = f"on the pleura at {F_SCORE_RATE} false marks a scan"
+    return {
+        "Sensitivity in cubes at the default cut, on the pleura": estimate_of(np.mean, patients, scores >= cut),
+        "Pooled CPM on the pleura": estimate(pooled.cpm, *pooled.patients),
+        f"Recall {suffix}": estimate_of(np.mean, patients, found),
+        f"Precision {suffix}": estimate_of(_share, patients, found, found + false),
+        f"F-score {suffix}": estimate_of(_share, patients, 2 * found, 1 + found + false),
+    }
+
+
+def _share(parts: NDArray, wholes: NDArray) -> float:
+    return float(parts.sum() / wholes.sum()) if wholes.any() else np.nan
 
 
 def whole_scan_figures(scans: Sequence[Matches], cut: float) -> dict[str, Estimate]:

@@ -24,6 +24,11 @@ def balanced_accuracy(predicted: NDArray, truth: NDArray) -> float:
     return float(np.mean([np.mean(predicted[truth == name] == name) for name in np.unique(truth)]))
 
 
+def correlation(values: NDArray, others: NDArray) -> float:
+    """Pearson's. NaN where either does not vary."""
+    return float(np.corrcoef(values, others)[0, 1]) if np.ptp(values) and np.ptp(others) else np.nan
+
+
 def reliability(scores: NDArray, labels: NDArray, weights: NDArray | None = None) -> Floats:
     """Rows of mean score, share of positives and share of cases, for each bin of equal width that has cases."""
     weights = np.ones(len(scores)) if weights is None else weights

@@ -6,31 +6,47 @@ from itertools import combinations
 from zlib import crc32
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from NoduleCADLib.classification.setting import find_setting
 from NoduleCADLib.dataset import Cube, Dataset, Nodule, WholeScan
 from NoduleCADLib.evaluation.froc import Matches, match_marks
 from NoduleCADLib.evaluation.metrics import dice
-from NoduleCADLib.finding import Finding, NoduleType
+from NoduleCADLib.finding import ATTRIBUTE_SCALES, Finding, NoduleType
 from NoduleCADLib.geometry import Floats, Point, as_point
-from NoduleCADLib.measurement import sphere_diameter_mm
+from NoduleCADLib.measurement import measure, sphere_diameter_mm
 from NoduleCADLib.pipeline import Engine
 from NoduleCADLib.reading import scan_from_volume
 from NoduleCADLib.volume import Volume
 
 
 @dataclass(frozen=True)
-class NoduleTrial:
-    """One cube. All but `score` and `volume_spread` come from the first click.
+class SearchTrial:
+    """One cube, searched whole.
 
     Attributes:
-        score: Of the best mark on the nodule when the whole cube is searched.
+        score: Of the best mark on its nodule.
+        false_scores: Of the marks on nothing that any reader marked.
+        on_pleura: By our own estimate of the setting of the readers' consensus.
+    """
+
+    nodule: Nodule
+    score: float
+    false_scores: list[float]
+    on_pleura: bool
+
+
+@dataclass(frozen=True)
+class ClickTrial:
+    """One cube, clicked. All but `volume_spread` come from the first click.
+
+    Attributes:
         reader_dice: The mean Dice to single readers.
         between_readers_dice: The mean Dice of the pairs of readers.
         volume_spread: The standard deviation of the volumes from all clicks, over their mean.
     """
 
     nodule: Nodule
-    score: float
     dice: float
     reader_dice: float
     between_readers_dice: float
@@ -39,6 +55,8 @@ class NoduleTrial:
     volume_spread: float
     malignancy: float
     nodule_type: NoduleType
+    attributes: Mapping[str, float]
+    probability: float
 
 
 @dataclass(frozen=True)
@@ -62,12 +80,18 @@ def off_centre_clicks(nodule: Nodule, consensus: Volume, count: int, seed: int) 
     return [as_point(inside_lps[np.linalg.norm(inside_lps - aim, axis=1).argmin()]) for aim in aims_lps]
 
 
-def try_nodule(engine: Engine, nodule: Nodule, *, clicks: int, seed: int) -> NoduleTrial:
-    engine = engine.with_settings(min_score=0.0, cropped=True)
-    cube = nodule.read_cube()
-    scan = scan_from_volume(cube.hu, nodule.id, cropped=True)
-    matches = match_marks(_marks(engine.detect(scan).findings), [*nodule.center_lps, nodule.diameter_mm])
+def search_cube(engine: Engine, nodule: Nodule, cube: Cube, marked: ArrayLike = ()) -> SearchTrial:
+    """`marked` is every finding of any reader in the nodule's scan, as rows of x, y, z and diameter."""
+    found = engine.with_settings(min_score=0.0, cropped=True).detect(scan_from_volume(cube.hu, nodule.id, cropped=True))
+    matches = match_marks(_marks(found.findings), [*nodule.center_lps, nodule.diameter_mm], marked)
+    consensus = cube.consensus.trimmed()
+    on_pleura = find_setting(cube.hu, consensus, measure(cube.hu, consensus)) == "juxtapleural"
+    return SearchTrial(nodule, float(matches.nodule_scores[0]), matches.false_scores.tolist(), on_pleura)
 
+
+def click_cube(engine: Engine, nodule: Nodule, cube: Cube, *, clicks: int = 1, seed: int = 0) -> ClickTrial:
+    engine = engine.with_settings(min_score=0.0, cropped=True)
+    scan = scan_from_volume(cube.hu, nodule.id, cropped=True)
     consensus = cube.consensus
     first, *others = off_centre_clicks(nodule, consensus, clicks, seed)
     (finding,) = engine.analyze(scan, points_lps=[first]).findings
@@ -76,9 +100,8 @@ def try_nodule(engine: Engine, nodule: Nodule, *, clicks: int, seed: int) -> Nod
     assert finding.outline is not None
     outline = finding.outline.labels_on(consensus.grid).voxels
     readers = _reader_masks(cube)
-    return NoduleTrial(
+    return ClickTrial(
         nodule=nodule,
-        score=float(matches.nodule_scores[0]),
         dice=dice(outline, consensus.voxels),
         reader_dice=float(np.mean([dice(outline, reader) for reader in readers])),
         between_readers_dice=float(np.mean([dice(*pair) for pair in combinations(readers, 2)])),
@@ -87,6 +110,8 @@ def try_nodule(engine: Engine, nodule: Nodule, *, clicks: int, seed: int) -> Nod
         volume_spread=float(np.std(volumes_mm3, ddof=1) / np.mean(volumes_mm3)) if others else np.nan,
         malignancy=finding.machine_value("malignancy"),
         nodule_type=finding.machine_value("nodule_type"),
+        attributes={name: finding.machine_value(name) for name in ATTRIBUTE_SCALES},
+        probability=finding.probability,
     )
 
 

@@ -4,17 +4,13 @@ import torch
 from torch import Tensor, nn
 
 from NoduleCADLib.finding import ATTRIBUTE_SCALES
-from NoduleCADLib.networks.layers import Conv, Residual, Up, down, normalise
+from NoduleCADLib.networks.layers import Conv, Residual, Up, as_input, down
 
 PATCH_VOXELS = 32
 """The side of the cubes that the examiner and the outliner see."""
 
 RATINGS = ("suspicious", "malignancy", "solid", "not_ground_glass", "texture", *ATTRIBUTE_SCALES)
 """The examiner's ratings, each the logit of a reader's answer scaled to run from 0 to 1."""
-
-
-def _as_input(hu: Tensor) -> Tensor:
-    return normalise(hu)[..., None].permute(0, 4, 1, 2, 3)
 
 
 class Proposer(nn.Module):
@@ -30,6 +26,8 @@ class Proposer(nn.Module):
     DECODER_HALO_CELLS = 10
     DECODER_STRIDE_CELLS = 2
     SPACINGS_MM = (1.0, 3.0)
+    LARGEST_NODULE_MM = 33.0
+    """It has seen nothing larger at the fine spacing."""
     OPINION_VOXELS = 48
     OPINION_WEIGHT = 0.5
     """How much `opinion` adds to the examiners' logit, which stops rising once they are sure."""
@@ -44,7 +42,7 @@ class Proposer(nn.Module):
         nn.init.constant_(self.head.bias[:2], -5)  # type: ignore[index]
 
     def encode(self, hu: Tensor) -> Tensor:
-        return self.stem(_as_input(hu))
+        return self.stem(as_input(hu))
 
     def decode(self, features: Tensor) -> Tensor:
         features = self.middle(features)
@@ -55,8 +53,8 @@ class Proposer(nn.Module):
 
     @classmethod
     def spacing_mm(cls, diameter_mm: Tensor) -> Tensor:
-        """Of the patch for `opinion`: the coarse one for a lesion that would not fit in a fine one."""
-        return torch.where(diameter_mm > cls.OPINION_VOXELS, cls.SPACINGS_MM[1], cls.SPACINGS_MM[0])
+        """Of the patch for `opinion`: the coarse one for a mass."""
+        return torch.where(diameter_mm > cls.LARGEST_NODULE_MM, cls.SPACINGS_MM[1], cls.SPACINGS_MM[0])
 
     def opinion(self, hu: Tensor, diameter_mm: Tensor) -> Tensor:
         """The logit of a lesion in the middle of each patch, averaged with its mirror image.
@@ -91,7 +89,7 @@ class Examiner(nn.Module):
 
     def forward(self, hu: Tensor, diameter_mm: Tensor) -> tuple[Tensor, Tensor]:
         """The logit of a nodule, `[batch]`, and `RATINGS`, `[batch, ratings]`."""
-        middle = self.stem(_as_input(hu))
+        middle = self.stem(as_input(hu))
         bottom = self.bottom(middle)
         parts = (middle[..., 3:6, 3:6, 3:6], bottom[..., 1:4, 1:4, 1:4], bottom)
         pooled = torch.cat([part.float().mean((2, 3, 4)) for part in parts], dim=1)
@@ -115,7 +113,7 @@ class Outliner(nn.Module):
 
     def forward(self, hu: Tensor) -> Tensor:
         """The logit of each voxel, `[batch, z, y, x]`."""
-        levels = [self.top(_as_input(hu))]
+        levels = [self.top(as_input(hu))]
         for depth, block in enumerate(self.downs):
             x = block(levels[-1])
             levels.append(x + (self.nearness * _bump(x.shape[-1], x.device)).to(x.dtype) if depth == 0 else x)

@@ -1,6 +1,6 @@
 """The examiners together. Detection and classification both ask them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -22,7 +22,7 @@ class Ensemble:
     """One examiner for each fold of the training patients. Each sees its own mirror image of a patch."""
 
     def __init__(self, manifest: Manifest, device: Device) -> None:
-        self._members = [load_network(Examiner(), manifest, name, device) for name in manifest.names("examiner")]
+        self.members = [load_network(Examiner(), manifest, name, device) for name in manifest.names("examiner")]
         self._device = device
 
     def examine(
@@ -36,7 +36,7 @@ class Ensemble:
         patches = cut_patches(hu, centers_lps, PATCH_VOXELS, Examiner.spacing_mm(sizes_mm))
         answers: list[Tensor] = []
         with self._device.inference():
-            for index, member in enumerate(self._members):
+            for index, member in enumerate(self.members):
                 views = patches.flip(MIRRORS[index % len(MIRRORS)])
                 if not answers:
                     answers.append(torch.column_stack(member(views, sizes_mm)).float())
@@ -46,3 +46,8 @@ class Ensemble:
                     answer[alive] = torch.column_stack(member(views[alive], sizes_mm[alive])).float()
                 answers.append(answer)
         return torch.stack(answers, dim=1).cpu()
+
+
+def over_mirrors(function: Callable[..., Tensor], *patches: Tensor) -> Tensor:
+    """A function's answers for four mirror images of some batches of patches, stacked in front."""
+    return torch.stack([function(*(batch.flip(axes) for batch in patches)) for axes in MIRRORS[:4]])

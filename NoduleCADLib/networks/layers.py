@@ -15,17 +15,22 @@ def normalise(hu: Tensor) -> Tensor:
 class Conv(nn.Module):
     """A convolution with batch normalisation, which `fold_norms` merges into it after training."""
 
-    def __init__(self, inputs: int, outputs: int, *, stride: int = 1, kernel: int = 3) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, *, stride: int = 1, kernel: int = 3, dims: int = 3, groups: int = 1
+    ) -> None:
+        """`groups` lays that many independent layers side by side."""
         super().__init__()
-        self.conv = nn.Conv3d(inputs, outputs, kernel, stride, padding=(kernel - 1) // 2, bias=False)
-        self.norm: nn.Module = nn.BatchNorm3d(outputs)
+        conv, norm = (nn.Conv3d, nn.BatchNorm3d) if dims == 3 else (nn.Conv2d, nn.BatchNorm2d)
+        self.conv = conv(inputs * groups, outputs * groups, kernel, stride, (kernel - 1) // 2, 1, groups, bias=False)
+        self.norm: nn.Module = norm(outputs * groups)
 
     def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
         conv = self.conv
         if x.is_cpu and not self.training and _HAS_ONEDNN:
             # Left to choose, torch takes a path five times slower for a single small patch.
             x = x.to(conv.weight.dtype)
-            x = torch.mkldnn_convolution(x, conv.weight, conv.bias, conv.padding, conv.stride, conv.dilation, 1)  # type: ignore[arg-type]
+            layout: tuple = conv.padding, conv.stride, conv.dilation, conv.groups
+            x = torch.mkldnn_convolution(x, conv.weight, conv.bias, *layout)
         else:
             x = conv(x)
         x = self.norm(x)
@@ -33,10 +38,10 @@ class Conv(nn.Module):
 
 
 class Residual(nn.Module):
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, *, dims: int = 3, groups: int = 1) -> None:
         super().__init__()
-        self.first = Conv(channels, channels)
-        self.second = Conv(channels, channels)
+        self.first = Conv(channels, channels, dims=dims, groups=groups)
+        self.second = Conv(channels, channels, dims=dims, groups=groups)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.second(self.first(x), x)
@@ -54,9 +59,25 @@ class Up(nn.Module):
         return self.merge(self.expand(coarse).add_(fine))
 
 
-def down(inputs: int, outputs: int) -> nn.Sequential:
+def down(inputs: int, outputs: int, *, dims: int = 3) -> nn.Sequential:
     """Halves the resolution."""
-    return nn.Sequential(Conv(inputs, outputs, stride=2), Residual(outputs))
+    return nn.Sequential(Conv(inputs, outputs, stride=2, dims=dims), Residual(outputs, dims=dims))
+
+
+def channels_last(x: Tensor) -> Tensor:
+    """The layout in which narrow convolutions run twice as fast."""
+    layouts = {4: torch.channels_last, 5: torch.channels_last_3d}
+    return x.to(memory_format=layouts.get(x.ndim, torch.preserve_format))
+
+
+def move(network: nn.Module, device: torch.device) -> None:
+    for parameter in network.to(device).parameters():
+        parameter.data = channels_last(parameter.data)
+
+
+def as_input(hu: Tensor) -> Tensor:
+    """Images or volumes, normalised, with their one channel."""
+    return normalise(hu)[..., None].movedim(-1, 1)
 
 
 def fold_norms(network: nn.Module) -> None:

@@ -2,6 +2,9 @@
 
 from functools import cached_property
 
+from numpy.typing import NDArray
+from safetensors.numpy import load
+
 from NoduleCADLib.manifest import Manifest
 from NoduleCADLib.networks.device import choose_device
 from NoduleCADLib.networks.ensemble import Ensemble
@@ -19,6 +22,9 @@ class Models:
 
     def load(self, network: Network, name: str) -> Network:
         return load_network(network, self.manifest, name, self.device)
+
+    def arrays(self, name: str) -> dict[str, NDArray]:
+        return load(self.manifest.read(name))
 
     @cached_property
     def ensemble(self) -> Ensemble:

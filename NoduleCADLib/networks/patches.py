@@ -6,7 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from NoduleCADLib.finding import Measurements
 from NoduleCADLib.geometry import Point
+from NoduleCADLib.networks.architectures import PATCH_VOXELS, Examiner
 from NoduleCADLib.volume import Volume
 
 
@@ -14,3 +16,15 @@ def cut_patches(hu: Volume, centers_lps: Sequence[Point], size: int, spacings_mm
     """`[places, size, size, size]` in HU, on the device of `spacings_mm`."""
     grids = (hu.grid.cube(at, size, step) for at, step in zip(centers_lps, spacings_mm.tolist(), strict=True))
     return torch.from_numpy(np.stack([hu.interpolate(grid).voxels for grid in grids])).to(spacings_mm.device)
+
+
+def nodule_patches(
+    hu: Volume, outline: Volume, measurements: Measurements, device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """An examiner's patch of an outlined nodule and the outline in it, each as a batch of one."""
+    spacing_mm = Examiner.spacing_mm(torch.tensor(measurements.diameter_mm)).item()
+    grid = hu.grid.cube(measurements.centroid_lps, PATCH_VOXELS, spacing_mm)
+    # The rim of zeros lets the outline fade out between voxels at the sides of its box too.
+    around = outline.labels_on(hu.grid.crop(hu.grid.box_around(grid.corners_lps)))
+    values, inside = hu.interpolate(grid).voxels, around.interpolate(grid, outside=0).voxels > 0.5
+    return torch.tensor(values[None], device=device), torch.tensor(inside[None], dtype=torch.float32, device=device)

@@ -5,7 +5,9 @@ from copy import deepcopy
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from safetensors.torch import load, save
 from torch import Tensor, nn
 
@@ -13,7 +15,7 @@ from NoduleCADLib.errors import WeightsError
 from NoduleCADLib.export.files import replace_file
 from NoduleCADLib.manifest import Manifest
 from NoduleCADLib.networks.device import Device
-from NoduleCADLib.networks.layers import fold_norms, lower_precision
+from NoduleCADLib.networks.layers import fold_norms, lower_precision, move
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -21,6 +23,10 @@ Network = TypeVar("Network", bound=nn.Module)
 def save_tensors(tensors: Mapping[str, Tensor], path: Path) -> None:
     """Replace the file whole, or not at all."""
     replace_file(path, save({name: value.detach().cpu().contiguous() for name, value in tensors.items()}))
+
+
+def save_arrays(arrays: Mapping[str, NDArray], path: Path) -> None:
+    save_tensors({name: torch.tensor(np.ascontiguousarray(value)) for name, value in arrays.items()}, path)
 
 
 def save_network(network: nn.Module, path: Path) -> None:
@@ -39,4 +45,5 @@ def load_network(network: Network, manifest: Manifest, name: str, device: Device
     except RuntimeError as error:
         raise WeightsError(f"The weights '{name}' are for another version of NoduleCAD. Train them again.") from error
     lower_precision(network, device.weight_type)
-    return network.to(device.torch_device, memory_format=torch.channels_last_3d).eval()  # type: ignore[call-overload]
+    move(network, device.torch_device)
+    return network.eval()

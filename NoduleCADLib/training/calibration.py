@@ -12,13 +12,12 @@ from numpy.typing import NDArray
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
-from torch import Tensor
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
-from NoduleCADLib.classification.ratings import features
-from NoduleCADLib.networks.architectures import PATCH_VOXELS, RATINGS, Examiner, Proposer
+from NoduleCADLib.classification.ratings import densities, features
+from NoduleCADLib.networks.architectures import RATINGS, Examiner, Proposer
 from NoduleCADLib.networks.ensemble import MIRRORS
 from NoduleCADLib.training.corpus import Corpus
-from NoduleCADLib.training.crops import Placement, cut
 from NoduleCADLib.training.mining import Sites
 
 NODULES_PER_SCAN = 1186 / 888
@@ -27,6 +26,7 @@ NODULES_PER_SCAN = 1186 / 888
 FALSE_MARKS_PER_SCAN = 60
 """The proposer's best, which is more than the detector examines."""
 
+TYPE_INPUTS = ("solid", "not_ground_glass", "texture", "size")
 FALSE_MARK_RATES = (16, 8, 4, 2, 1, 0.5, 0.25, 0.125)
 
 
@@ -34,46 +34,40 @@ def calibrate(
     proposer: Proposer, examiners: Sequence[Examiner], corpus: Corpus, sites: Sites
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The manifest's entries for detection and for classification, each with its cross-validated figures."""
-    false = sites.where((sites.source >= corpus.nodule_count) & corpus.annotated[sites.source])
-    scans = int(corpus.annotated[corpus.nodule_count :].sum())
-    false = false.where(false.logit.argsort(descending=True)[: FALSE_MARKS_PER_SCAN * scans])
-    cubes = torch.arange(corpus.nodule_count, device=corpus.device)
-    with torch.no_grad(), corpus.device:
-        nodules = _logits(proposer, examiners, corpus, cubes, corpus.center_zyx, corpus.diameter_mm)
-        false_logits = _logits(proposer, examiners, corpus, false.source, false.center_zyx, false.diameter_mm)[:, 0]
-    rows = features(nodules[:, 1:], corpus.diameter_mm.cpu().numpy())
-    return detection(nodules[:, 0], false_logits, scans), classification(rows, corpus.suspicious, corpus.nodule_type)
+    false = worst_false_marks(corpus, sites)
+    scans = len(corpus.annotated_scans)
+    nodules = held_out_logits(proposer, examiners, corpus, Sites.of_nodules(corpus))
+    false_logits = held_out_logits(proposer, examiners, corpus, false)[:, 0]
+    return detection(nodules[:, 0], false_logits, scans), classification(nodules[:, 1:], corpus)
 
 
-def _logits(
-    proposer: Proposer,
-    examiners: Sequence[Examiner],
-    corpus: Corpus,
-    source: Tensor,
-    center_zyx: Tensor,
-    diameter_mm: Tensor,
-) -> NDArray:
+def worst_false_marks(corpus: Corpus, sites: Sites) -> Sites:
+    """Those in annotated whole scans that the proposer scores highest."""
+    false = sites.where(torch.isin(sites.source, corpus.annotated_scans))
+    return false.where(false.logit.argsort(descending=True)[: FALSE_MARKS_PER_SCAN * len(corpus.annotated_scans)])
+
+
+def held_out_logits(proposer: Proposer, examiners: Sequence[Examiner], corpus: Corpus, sites: Sites) -> NDArray:
     """`[n, 1 + ratings]`. Four mirror images before the one examiner that is fair stand in for the ensemble."""
-
-    def patches(rows: Tensor, network: Proposer | Examiner, size: int) -> Tensor:
-        spacing_mm = network.spacing_mm(diameter_mm[rows])
-        return cut(corpus, Placement.upright(corpus, source[rows], center_zyx[rows], spacing_mm), size)[0]
-
-    logits = torch.empty(len(source), 1 + len(RATINGS))
-    for fold, examiner in enumerate(examiners):
-        for rows in filter(len, (corpus.fold[source] == fold).nonzero()[:, 0].split(16)):
-            hu, sizes_mm = patches(rows, examiner, PATCH_VOXELS), diameter_mm[rows]
-            views = [torch.column_stack(examiner(hu.flip(axes), sizes_mm)) for axes in MIRRORS[:4]]
-            logits[rows] = torch.stack(views).mean(0)
-            opinion = proposer.opinion(patches(rows, proposer, Proposer.OPINION_VOXELS), sizes_mm)
-            logits[rows, 0] += Proposer.OPINION_WEIGHT * opinion
+    with torch.no_grad(), corpus.device:
+        logits = torch.empty(len(sites.source), 1 + len(RATINGS))
+        for fold, examiner in enumerate(examiners):
+            for rows in filter(len, (corpus.fold[sites.source] == fold).nonzero()[:, 0].split(16)):
+                some = sites.where(rows)
+                hu = some.patches(corpus)[0]
+                views = [torch.column_stack(examiner(hu.flip(axes), some.diameter_mm)) for axes in MIRRORS[:4]]
+                logits[rows] = torch.stack(views).mean(0)
+                hu = some.patches(corpus, Proposer.OPINION_VOXELS, Proposer.spacing_mm)[0]
+                logits[rows, 0] += Proposer.OPINION_WEIGHT * proposer.opinion(hu, some.diameter_mm)
     return logits.double().cpu().numpy()
 
 
 def detection(true_logits: NDArray, false_logits: NDArray, scans: int) -> dict[str, Any]:
-    is_true = np.repeat([True, False], [len(true_logits), len(false_logits)])
+    """A nodule without a candidate has the logit minus infinity."""
+    found = true_logits[np.isfinite(true_logits)]
+    is_true = np.repeat([True, False], [len(found), len(false_logits)])
     weight = np.where(is_true, NODULES_PER_SCAN * scans / len(true_logits), 1.0)
-    model = LogisticRegression(C=100).fit(np.r_[true_logits, false_logits][:, None], is_true, sample_weight=weight)
+    model = LogisticRegression(C=100).fit(np.r_[found, false_logits][:, None], is_true, sample_weight=weight)
     slope, intercept = float(model.coef_[0, 0]), float(model.intercept_[0])
     ranked = np.sort(false_logits)[::-1]
     cut_logits = np.interp(np.multiply(FALSE_MARK_RATES, scans), np.arange(len(ranked)) + 0.5, ranked)
@@ -86,19 +80,27 @@ def detection(true_logits: NDArray, false_logits: NDArray, scans: int) -> dict[s
     }
 
 
-def classification(rows: NDArray, suspicious: NDArray, nodule_type: NDArray) -> dict[str, Any]:
+def classification(rating_logits: NDArray, corpus: Corpus) -> dict[str, Any]:
+    rows = features(rating_logits, corpus.diameter_mm.cpu().numpy())
+    suspicious, nodule_type = corpus.suspicious, corpus.nodule_type
     decided = ~np.isnan(suspicious)
     malignancy = LogisticRegression(C=0.1, max_iter=1000).fit(rows[decided], suspicious[decided])
     # Between plain and balanced accuracy: subsolid nodules are rare, but are managed differently.
     weight = np.array([(nodule_type == kind).mean() ** -0.75 for kind in nodule_type])
-    types = LogisticRegression(C=0.1, max_iter=1000).fit(rows, nodule_type, sample_weight=weight / weight.mean())
+    dense = np.vstack([densities(*some.patches(corpus)) for some in Sites.of_nodules(corpus).batches()])
+    # Ratings that say nothing of texture only add noise. Zeroed, they get no weight.
+    type_rows = np.hstack([rows * np.isin([*RATINGS, "size"], TYPE_INPUTS), dense])
+    types, weighted = LogisticRegression(C=0.1, max_iter=1000), {"sample_weight": weight / weight.mean()}
+    folds = PredefinedSplit(corpus.fold[: corpus.nodule_count].cpu().numpy())
+    held_out_types = cross_val_predict(types, type_rows, nodule_type, cv=folds, params=weighted)
+    types.fit(type_rows, nodule_type, **weighted)
     return {
         "malignancy": _as_arrays(malignancy),
         "nodule_type": _as_arrays(types),
         "cross_validated": {
             "malignancy_auc": roc_auc_score(suspicious[decided], malignancy.decision_function(rows[decided])),
             "size_auc": roc_auc_score(suspicious[decided], rows[decided, -1]),
-            "type_balanced_accuracy": balanced_accuracy_score(nodule_type, types.predict(rows)),
+            "type_balanced_accuracy": balanced_accuracy_score(nodule_type, held_out_types),
         },
     }
 

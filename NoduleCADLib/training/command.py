@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from NoduleCADLib.errors import InputError
+from NoduleCADLib.training.papers import RECIPES
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -17,6 +18,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--max-scans", type=int, default=100, help="whole scans to hold in memory, about 80 MB each")
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
     parser.add_argument("--only", metavar="NETWORK", help="train one network and stop, to run several side by side")
+    parser.add_argument(
+        "--methods", nargs="*", choices=RECIPES, default=list(RECIPES), metavar="NAME",
+        help=f"the papers' methods to train after the default: {', '.join(RECIPES)} (default: all)",
+    )  # fmt: skip
 
 
 def run(args: Namespace) -> int:
@@ -26,8 +31,9 @@ def run(args: Namespace) -> int:
     from NoduleCADLib.settings import Settings
     from NoduleCADLib.training import lidc
     from NoduleCADLib.training.corpus import Corpus
+    from NoduleCADLib.training.loop import FULL_BATCH, Recipe
     from NoduleCADLib.training.prepare import prepare
-    from NoduleCADLib.training.recipe import FULL_BATCH, NETWORKS, Recipe, Training
+    from NoduleCADLib.training.recipe import NETWORKS, Training
 
     if args.only not in (None, *NETWORKS):
         raise InputError(f"There is no network called {args.only!r}. Choose from: {', '.join(NETWORKS)}.")
@@ -52,5 +58,7 @@ def run(args: Namespace) -> int:
         training.train(args.only)
     else:
         training.finish()
+        for name in args.methods:
+            training.add_method(name)
         print(f"Done. Use these weights with --weights {args.out}")
     return 0

@@ -33,6 +33,7 @@ class Corpus:
     label: Tensor
     start: Tensor
     shape_zyx: Tensor
+    patient: NDArray
     fold: Tensor
     lesions: Tensor
     annotated: Tensor
@@ -67,6 +68,7 @@ class Corpus:
             label=torch.cat([tensor(source["label"].ravel()) for source in sources]),
             start=tensor(np.cumsum([0] + [source["hu"].size for source in sources[:-1]])),
             shape_zyx=tensor([source["hu"].shape for source in sources]),
+            patient=np.array([str(source["patient"]) for source in sources]),
             fold=tensor([fold_of[str(source["patient"])] for source in sources]),
             lesions=tensor(lesions, torch.float32),
             annotated=tensor([source.get("annotated", True) for source in sources]),
@@ -81,6 +83,11 @@ class Corpus:
     @property
     def nodule_count(self) -> int:
         return len(self.diameter_mm)
+
+    @property
+    def annotated_scans(self) -> Tensor:
+        """Their sources."""
+        return self.annotated[self.nodule_count :].nonzero()[:, 0] + self.nodule_count
 
     @property
     def device(self) -> torch.device:

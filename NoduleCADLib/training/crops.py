@@ -3,6 +3,7 @@
 Tensors are made on torch's default device, which the training loop sets.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import log, pi
 
@@ -87,6 +88,9 @@ class Placement:
         high = torch.where(chosen[:, None], torch.minimum(self.high_zyx, middle + CUBE_HALF_MM), self.high_zyx)
         return replace(self, low_zyx=low, high_zyx=high)
 
+    def zoomed(self, step_factor: Tensor) -> "Placement":
+        return replace(self, axes=self.axes * step_factor[:, None, None])
+
     def moved(self, offset_voxels: Tensor) -> "Placement":
         """Shifted so that what was in the middle lies at this offset in the crop."""
         return replace(self, center_zyx=self.center_zyx - (offset_voxels[:, :, None] * self.axes).sum(1))
@@ -109,6 +113,12 @@ class Placement:
 
 def cut(corpus: Corpus, placement: Placement, size: int, *, warp_voxels: float = 0.0) -> tuple[Tensor, Tensor]:
     """Linearly interpolated values in HU, and labels from 0 to 1, each `[batch, size, size, size]`."""
+    interpolate = sampler(corpus, placement, size, warp_voxels=warp_voxels)
+    return interpolate(corpus.hu), interpolate(corpus.label) / 255
+
+
+def sampler(corpus: Corpus, placement: Placement, size: int, *, warp_voxels: float = 0.0) -> Callable[[Tensor], Tensor]:
+    """A function that cuts the crops from `corpus.hu` or from `corpus.label`."""
     count = len(placement.source)
     points = placement.to_source(crop_offsets(size)).transpose(1, 2).contiguous()
     if warp_voxels:
@@ -124,10 +134,10 @@ def cut(corpus: Corpus, placement: Placement, size: int, *, warp_voxels: float =
     lines = (first, first + columns, first + rows * columns, first + (rows + 1) * columns)
 
     def interpolate(voxels: Tensor) -> Tensor:
-        a, b, c, d = (voxels[line].float().lerp_(voxels[1:][line].float(), fx) for line in lines)
+        a, b, c, d = (voxels.take(line).float().lerp_(voxels[1:].take(line).float(), fx) for line in lines)
         return a.lerp_(b, fy).lerp_(c.lerp_(d, fy), fz).view(count, size, size, size)
 
-    return interpolate(corpus.hu), interpolate(corpus.label) / 255
+    return interpolate
 
 
 def _rotations(quaternions: Tensor) -> Tensor:

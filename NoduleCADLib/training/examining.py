@@ -1,26 +1,30 @@
-"""Training an examiner: real and pasted lesions against the proposer's false marks, and the readers' ratings."""
+"""Training a network that judges candidates: real and pasted lesions against the proposer's false marks."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from NoduleCADLib.networks.architectures import PATCH_VOXELS, RATINGS, Examiner
 from NoduleCADLib.training.augment import vary_acquisition
 from NoduleCADLib.training.corpus import Corpus
-from NoduleCADLib.training.crops import Placement, chance, cut, in_ball, log_uniform
+from NoduleCADLib.training.crops import Placement, chance, in_ball, log_uniform, sampler
 from NoduleCADLib.training.mining import Sites
 from NoduleCADLib.training.task import Task
 
 
-class ExaminerTask(Task):
+class CandidateTask(Task):
     """False marks are drawn the more often, the more they have lately fooled this network."""
 
     difficulty: Tensor
 
-    def __init__(self, corpus: Corpus, sites: Sites, held_out: int) -> None:
-        super().__init__(Examiner(), corpus, held_out)
+    def __init__(self, network: nn.Module, corpus: Corpus, sites: Sites, held_out: int) -> None:
+        super().__init__(network, corpus, held_out)
         self.sites = sites.where(self.usable[sites.source])
         self.register_buffer("difficulty", 0.1 + self.sites.logit.sigmoid())
+
+    def answer(self, hu: Tensor, diameter_mm: Tensor, nodule: Tensor) -> tuple[Tensor, Tensor | float]:
+        """`[batch, heads]` logits of a nodule, and any other loss. The batch begins with the real `nodule`s."""
+        return self.run(hu), 0.0
 
     def loss(self, batch: int) -> Tensor:
         corpus, sites = self.corpus, self.sites
@@ -41,7 +45,8 @@ class ExaminerTask(Task):
         chosen = (
             chance(0.35, count) & (diameter_mm < 35) & ((torch.arange(count) < real) | (source >= len(corpus.ratings)))
         )
-        hu, _ = cut(corpus, place.cut_off(chosen, point, 20 - diameter_mm / 2), PATCH_VOXELS, warp_voxels=0.7)
+        place = place.cut_off(chosen, point, 20 - diameter_mm / 2)
+        hu = sampler(corpus, place, PATCH_VOXELS, warp_voxels=0.7)(corpus.hu)
 
         donors = self.draw_donors(chance(0.3, pasted), 20)
         seeming_mm = donors.diameter_mm * log_uniform(0.7, 1.2, pasted)
@@ -50,11 +55,20 @@ class ExaminerTask(Task):
             donors, spacing_mm, in_ball(0.5 + 0.1 * seeming_mm / spacing_mm), PATCH_VOXELS
         )
 
-        logit, ratings = self.run(vary_acquisition(torch.cat([hu, pasted_hu])), torch.cat([diameter_mm, seeming_mm]))
-        logit = logit.float()
-        self.difficulty[site] = self.difficulty[site].lerp(logit[real:count].detach().sigmoid(), 0.3)
-        target = torch.cat([torch.ones(real), torch.zeros(len(site)), torch.ones(pasted)])
-        weight = torch.cat([torch.ones(count), 0.7 * visible])
-        detection = functional.binary_cross_entropy_with_logits(logit, 0.002 + 0.99 * target, weight)
-        rating = functional.binary_cross_entropy_with_logits(ratings[:real].float(), corpus.ratings[nodule])
-        return detection + 0.15 * len(RATINGS) * rating
+        hu = vary_acquisition(torch.cat([hu, pasted_hu]))
+        logits, other_loss = self.answer(hu, torch.cat([diameter_mm, seeming_mm]), nodule)
+        logits = logits.float()
+        self.difficulty[site] = self.difficulty[site].lerp(logits[real:count].detach().mean(1).sigmoid(), 0.3)
+        target = torch.cat([torch.ones(real), torch.zeros(len(site)), torch.ones(pasted)])[:, None].expand_as(logits)
+        weight = torch.cat([torch.ones(count), 0.7 * visible])[:, None]
+        return functional.binary_cross_entropy_with_logits(logits, 0.002 + 0.99 * target, weight) + other_loss
+
+
+class ExaminerTask(CandidateTask):
+    def __init__(self, corpus: Corpus, sites: Sites, held_out: int) -> None:
+        super().__init__(Examiner(), corpus, sites, held_out)
+
+    def answer(self, hu: Tensor, diameter_mm: Tensor, nodule: Tensor) -> tuple[Tensor, Tensor]:
+        logit, ratings = self.run(hu, diameter_mm)
+        loss = functional.binary_cross_entropy_with_logits(ratings[: len(nodule)].float(), self.corpus.ratings[nodule])
+        return logit[:, None], 0.15 * len(RATINGS) * loss

@@ -1,6 +1,7 @@
 """The one training loop. A run that is killed and resumed draws the same batches as one that is not."""
 
 import time
+from dataclasses import dataclass
 from math import cos, pi
 from pathlib import Path
 
@@ -9,17 +10,28 @@ import torch
 from safetensors.torch import load_file
 from tqdm import tqdm
 
+from NoduleCADLib.networks.layers import move
 from NoduleCADLib.networks.weights import save_tensors
 from NoduleCADLib.training.task import Task
 
 CHECKPOINT_SECONDS = 60
 WARM_UP = 0.03
+FULL_BATCH = 128
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """`effort` scales the number of crops that each network sees; the shipped weights have 1."""
+
+    seed: int = 0
+    effort: float = 1.0
+    batch: int = FULL_BATCH
 
 
 def fit(task: Task, checkpoint: Path, *, steps: int, batch: int, seed: int, rate: float = 3e-3) -> None:
     """Train with AdamW on a cosine schedule, continuing from the checkpoint if there is one."""
     device = task.corpus.device
-    task.to(device, memory_format=torch.channels_last_3d).train()  # type: ignore[call-overload]
+    move(task.train(), device)
     groups = [
         {"params": [p for p in task.parameters() if p.ndim > 1], "weight_decay": 0.1},
         {"params": [p for p in task.parameters() if p.ndim <= 1], "weight_decay": 0.0},
@@ -29,6 +41,8 @@ def fit(task: Task, checkpoint: Path, *, steps: int, batch: int, seed: int, rate
     saved_at = time.monotonic()
     total_loss, count = torch.zeros((), device=device), 0
     for step in tqdm(range(first, steps), desc=checkpoint.stem, initial=first, total=steps, disable=None):
+        if task.should_stop(step):
+            break
         torch.manual_seed(int(np.random.SeedSequence([seed, step]).generate_state(1)[0]))
         for group in optimizer.param_groups:
             group["lr"] = rate * min(1, (step + 1) / (WARM_UP * steps)) * (1 + cos(pi * step / steps)) / 2

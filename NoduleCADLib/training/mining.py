@@ -1,14 +1,19 @@
 """The places where the proposer is wrong, from which the examiners learn what a nodule is not."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
+from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn import functional
 
 from NoduleCADLib.detection.proposals import Proposals, propose
-from NoduleCADLib.networks.architectures import Proposer
+from NoduleCADLib.networks.architectures import PATCH_VOXELS, Examiner, Proposer
+from NoduleCADLib.networks.weights import save_tensors
 from NoduleCADLib.training.corpus import Corpus
+from NoduleCADLib.training.crops import Placement, cut
 
 MARKS_PER_CUBE = 8
 MARKS_PER_SCAN = (700, 120)
@@ -21,18 +26,47 @@ Its masses are known."""
 
 @dataclass(frozen=True)
 class Sites:
-    """False marks, each in one source of the corpus, with the proposer's logit."""
+    """Places, each in one source of the corpus, with a detector's logit."""
 
     source: Tensor
     center_zyx: Tensor
     diameter_mm: Tensor
     logit: Tensor
 
+    @classmethod
+    def of_nodules(cls, corpus: Corpus) -> "Sites":
+        """The nodules in the middle of the cubes, which no detector has scored."""
+        source = torch.arange(corpus.nodule_count, device=corpus.device)
+        return cls(source, corpus.center_zyx, corpus.diameter_mm, torch.full_like(corpus.diameter_mm, torch.nan))
+
+    @classmethod
+    def joined(cls, *parts: "Sites") -> "Sites":
+        return cls(*(torch.cat(column) for column in zip(*(vars(part).values() for part in parts), strict=True)))
+
+    def patches(
+        self, corpus: Corpus, size: int = PATCH_VOXELS, spacing_mm: Callable[[Tensor], Tensor] = Examiner.spacing_mm
+    ) -> tuple[Tensor, Tensor]:
+        """Values and labels as the engine would cut them, at the spacing that suits each diameter."""
+        with corpus.device:
+            place = Placement.upright(corpus, self.source, self.center_zyx, spacing_mm(self.diameter_mm))
+            return cut(corpus, place, size)
+
+    def batches(self) -> list["Sites"]:
+        return [self.where(rows) for rows in torch.arange(len(self.source)).split(16)]
+
     def where(self, chosen: Tensor) -> "Sites":
         return Sites(**{name: values[chosen] for name, values in vars(self).items()})
 
 
-def mine(network: Proposer, corpus: Corpus) -> Sites:
+def mined(proposer: Callable[[], Proposer], corpus: Corpus, work: Path) -> Sites:
+    """The proposer's false marks, from the work folder if they are there."""
+    path = work / "sites.safetensors"
+    if not path.exists():
+        save_tensors(vars(_mine(proposer(), corpus)), path)
+    return Sites(**load_file(path, device=str(corpus.device)))
+
+
+def _mine(network: Proposer, corpus: Corpus) -> Sites:
     parts = []
     with torch.no_grad():
         for source in range(len(corpus.fold)):
@@ -48,15 +82,8 @@ def mine(network: Proposer, corpus: Corpus) -> Sites:
                 else:
                     keep &= _near_lung(label, found)
                 rows = keep.nonzero()[:limit, 0]
-                parts.append(
-                    (
-                        torch.full_like(rows, source),
-                        found.center_zyx[rows],
-                        found.diameter_voxels[rows],
-                        found.logit[rows],
-                    )
-                )
-    return Sites(*(torch.cat(column) for column in zip(*parts, strict=True)))
+                parts.append(Sites(torch.full_like(keep, source, dtype=torch.long), *vars(found).values()).where(rows))
+    return Sites.joined(*parts)
 
 
 def _is_false(corpus: Corpus, source: int, found: Proposals) -> Tensor:

@@ -81,7 +81,7 @@ def _ratings(nodule: Nodule) -> list[float]:
         "suspicious": (np.sign(given["malignancy"] - 3) + 1) / 2,
         "solid": given["texture"] >= 4,
         "not_ground_glass": given["texture"] >= 3,
-        "calcification": given["calcification"] != 6,  # LIDC's 6 is "absent"; the rest are patterns
+        "calcification": np.array(nodule.attributes["calcification"]),
     }
     return [float(answers[name].mean()) for name in RATINGS]
 

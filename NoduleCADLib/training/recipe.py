@@ -1,40 +1,34 @@
 """The order of training, and how long each network learns."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import torch
-from safetensors.torch import load_file
 
 from NoduleCADLib.errors import InputError
 from NoduleCADLib.export.files import replace_file
 from NoduleCADLib.manifest import Manifest
-from NoduleCADLib.networks.weights import save_network, save_tensors
+from NoduleCADLib.networks.models import Models
+from NoduleCADLib.networks.weights import save_network
+from NoduleCADLib.settings import Settings
 from NoduleCADLib.training.calibration import calibrate
 from NoduleCADLib.training.corpus import FOLDS, Corpus
 from NoduleCADLib.training.examining import ExaminerTask
-from NoduleCADLib.training.loop import fit
-from NoduleCADLib.training.mining import Sites, mine
+from NoduleCADLib.training.loop import FULL_BATCH, Recipe, fit
+from NoduleCADLib.training.mining import Sites, mined
 from NoduleCADLib.training.outlining import OutlinerTask
+from NoduleCADLib.training.papers import RECIPES
+from NoduleCADLib.training.papers.bench import Bench
 from NoduleCADLib.training.proposing import ProposerTask
 from NoduleCADLib.training.task import Task
 
 STEPS = {"proposer": 5500, "outliner": 11500, "examiner": 4500}
 """At the full batch size."""
-FULL_BATCH = 128
 EXAMINERS = tuple(f"examiner-{fold}" for fold in range(FOLDS))
 NETWORKS = ("proposer", "outliner", *EXAMINERS)
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """`effort` scales the number of crops that each network sees; the shipped weights have 1."""
-
-    seed: int = 0
-    effort: float = 1.0
-    batch: int = FULL_BATCH
 
 
 class Training:
@@ -44,11 +38,7 @@ class Training:
         self._corpus, self._recipe, self._out, self._work = corpus, recipe, out, work
         scans = len(corpus.fold) - corpus.nodule_count
         self._description = asdict(recipe) | {"nodules": corpus.nodule_count, "whole_scans": scans}
-        started = work / "recipe.json"
-        if not started.exists():
-            replace_file(started, json.dumps(self._description).encode())
-        elif (earlier := json.loads(started.read_text())) != self._description:
-            raise InputError(f"{out} holds a run with other settings or data ({earlier}). Use those, or a new folder.")
+        self._check_same_run()
         torch.backends.cudnn.benchmark = True
 
     def train(self, name: str) -> Any:
@@ -69,14 +59,35 @@ class Training:
         return task.network
 
     def finish(self) -> None:
-        """Train whatever is missing, calibrate, and write the manifest that makes the folder usable."""
+        """Train whatever the default path lacks, calibrate, and write the manifest that makes the folder usable."""
+        if Manifest.is_in(self._out):
+            return
         networks = {name: self.train(name) for name in NETWORKS}
         examiners = [networks[name] for name in EXAMINERS]
         detection, classification = calibrate(networks["proposer"], examiners, self._corpus, self._sites())
         Manifest.write(self._out, detection=detection, classification=classification, training=self._description)
 
+    def add_method(self, name: str) -> None:
+        """Train one of `papers.RECIPES` into the finished folder, unless it is there."""
+        models = Models(Settings(device=str(self._corpus.device), weights=str(self._out)))
+        if name not in models.manifest.methods:
+            train = resolve_name(f"NoduleCADLib.training.papers.{RECIPES[name]}:train")
+            Manifest.add(self._out, train(Bench(self._corpus, models, self._recipe, self._work), name))
+
+    def _check_same_run(self) -> None:
+        """A finished folder may gain methods on another machine, so there the batch may differ."""
+        started = self._work / "recipe.json"
+        if started.exists():
+            earlier = json.loads(started.read_text())
+        elif Manifest.is_in(self._out):
+            earlier = Manifest.load(self._out).training | {"batch": self._recipe.batch}
+        else:
+            earlier = self._description
+        if earlier != self._description:
+            raise InputError(
+                f"{self._out} holds a run with other settings or data ({earlier}). Use those, or a new folder."
+            )
+        replace_file(started, json.dumps(earlier).encode())
+
     def _sites(self) -> Sites:
-        path = self._work / "sites.safetensors"
-        if not path.exists():
-            save_tensors(vars(mine(self.train("proposer"), self._corpus)), path)
-        return Sites(**load_file(path, device=str(self._corpus.device)))
+        return mined(lambda: self.train("proposer"), self._corpus, self._work)

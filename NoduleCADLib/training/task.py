@@ -1,10 +1,11 @@
-"""What the three training tasks share: the patients that they may learn from, and pasted lesions."""
+"""What the training tasks share: the patients that they may learn from, and pasted lesions."""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
+from NoduleCADLib.networks.device import has_bfloat16
 from NoduleCADLib.training.augment import paste
 from NoduleCADLib.training.corpus import Corpus
 from NoduleCADLib.training.crops import Placement, chance, cut, log_uniform
@@ -40,8 +41,16 @@ class Task(nn.Module):
     def loss(self, batch: int) -> Tensor:
         raise NotImplementedError
 
+    def should_stop(self, step: int) -> bool:
+        """Whether to end training early, before this step."""
+        return False
+
+    def mixed_precision(self) -> torch.autocast:
+        kind = self.corpus.device.type
+        return torch.autocast(kind, dtype=torch.bfloat16, enabled=kind == "cuda" or has_bfloat16())
+
     def run(self, *inputs: Tensor) -> Tensor:
-        with torch.autocast("cuda", dtype=torch.bfloat16, enabled=self.corpus.device.type == "cuda"):
+        with self.mixed_precision():
             return self.network(*inputs)
 
     def draw_nodules(self, count: int) -> Tensor:

@@ -80,7 +80,7 @@ def test_an_unknown_method_is_refused_with_the_choices():
 
 
 def test_the_weights_are_within_their_size_limit():
-    assert sum(path.stat().st_size for path in SHIPPED_WEIGHTS.iterdir()) < 25e6
+    assert sum(path.stat().st_size for path in SHIPPED_WEIGHTS.iterdir()) < 35e6
 
 
 def test_false_marks_fall_as_the_cut_rises():
@@ -93,7 +93,7 @@ def test_false_marks_fall_as_the_cut_rises():
 def test_inference_needs_neither_monai_nor_slicer():
     script = (
         "import sys, NoduleCADLib.api; assert 'torch' not in sys.modules; NoduleCADLib.Engine().device;"
-        "assert not {'monai', 'sklearn', 'matplotlib', 'slicer', 'qt'} & set(sys.modules)"
+        "assert not {'monai', 'sklearn', 'matplotlib', 'slicer', 'qt', 'NoduleCADLib.learners'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
 

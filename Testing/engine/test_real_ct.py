@@ -73,15 +73,17 @@ def test_clicks_off_centre_give_the_readers_outlines(cropped_engine, val_nodules
     assert np.mean(scores) > 0.8
 
 
-def test_a_lesion_much_larger_than_the_patch_is_found_and_outlined_whole(cropped_engine, its_nodules):
+@pytest.mark.parametrize("zoom", [1.7, 3.0])
+def test_a_lesion_much_larger_than_the_patch_is_found_and_outlined_whole(cropped_engine, its_nodules, zoom):
     nodule = max(its_nodules, key=lambda nodule: nodule.diameter_mm)
     cube = nodule.read_cube()
-    grid = replace(cube.hu.grid, spacing_mm=(3.0, 3.0, 3.0))
+    grid = replace(cube.hu.grid, spacing_mm=(zoom, zoom, zoom))
     scan, center_lps = Scan(Volume(cube.hu.voxels, grid), "mass"), as_point(grid.to_lps([25, 25, 25]))
     (clicked,) = cropped_engine.analyze(scan, points_lps=[center_lps]).findings
     found = min(cropped_engine.analyze(scan).findings, key=lambda finding: dist(finding.center_lps, center_lps))
     for finding in (clicked, found):
-        assert finding.measurements.diameter_mm == pytest.approx(3 * nodule.diameter_mm, rel=0.15)
+        assert finding.measurements.diameter_mm == pytest.approx(zoom * nodule.diameter_mm, rel=0.15)
+    assert found.probability > 0.5
 
 
 def test_outlines_shrink_as_they_are_made_tighter(engine, scan, result):
