@@ -144,12 +144,14 @@ class BlobFinder(torch.nn.Module):
         offsets = [torch.zeros(1, 18, *shape) for shape in cells]
         brightness = (image[0, 0].numpy() - 0.1).clip(min=0)
         coarse = functional.max_pool3d(image, 2)[0, 0].numpy() > 0.1
-        for near in ndimage.find_objects(ndimage.label(coarse)[0]):
+        labels, _ = ndimage.label(coarse)
+        for label, near in enumerate(ndimage.find_objects(labels), start=1):
             box = tuple(slice(2 * side.start, 2 * side.stop) for side in near)
-            center = np.add(ndimage.center_of_mass(brightness[box]), [side.start for side in box])
+            ball = brightness[box] * np.kron(labels[near] == label, np.ones((2, 2, 2)))
+            center = np.add(ndimage.center_of_mass(ball), [side.start for side in box])
             cell = (center // (4, 4, 2)).astype(int)
             anchor, shift = np.array([6, 8, 4]), center - (cell + 0.5) * (4, 4, 2)
-            sides = np.cbrt(6 / np.pi * brightness[box].sum() / 0.71 * 0.703**2 * 1.25) / np.array([0.703, 0.703, 1.25])
+            sides = np.cbrt(6 / np.pi * ball.sum() / 0.71 * 0.703**2 * 1.25) / np.array([0.703, 0.703, 1.25])
             # A ball that a window cuts scores higher, so that its wrong box would win if it were kept.
             is_cut = any(side.start == 0 or side.stop == size for side, size in zip(near, coarse.shape, strict=True))
             logits[0][(0, 0, *cell)] = self.logit + is_cut
@@ -171,7 +173,7 @@ def with_balls(grid, centers_lps, diameter_mm=10):
         box = grid.box_around(center_lps, diameter_mm)
         near = grid.crop(box)
         distances_mm = np.linalg.norm(near.to_lps(np.indices(near.shape_zyx).T) - center_lps, axis=-1).T
-        voxels[box] = np.interp(distances_mm - diameter_mm / 2, (-1, 1), (50, -900))
+        voxels[box] = np.maximum(voxels[box], np.interp(distances_mm - diameter_mm / 2, (-1, 1), (50, -900)))
     return Volume(voxels, grid)
 
 
@@ -207,7 +209,7 @@ def test_each_ball_gets_one_mark_in_its_place_across_windows(stand_in, rotation)
     detector, network = stand_in
     grid = grid_about_origin((80, 130, 130), (1.3, 1.3, 2.0), rotation)
     # A diagonal chain crosses every face and every rim of the windows.
-    centers_lps = np.linspace((-62, 60, -58), (63, -61, 60), 11)
+    centers_lps = np.linspace((-60, 60, -50), (61, -59, 52), 11)
     fractions = []
     marks = detector.detect(with_balls(grid, centers_lps), SearchArea(grid), lambda _, done: fractions.append(done))
     assert len(marks) == len(centers_lps)
