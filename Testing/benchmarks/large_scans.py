@@ -23,7 +23,7 @@ READ = "import sys; from NoduleCADLib.reading import read_scan; read_scan(sys.ar
 SHAPES = {"as it is": (None, None, None), "2,500 slices": (2500, None, None), "1024 matrix": (None, 1024, 1024)}
 
 
-def save_resampled(scan, shape_zyx, folder):
+def save_resampled(scan, shape_zyx, folder, **tags):
     """Save the scan with another number of voxels over the same field, a slab at a time. Returns the shape."""
     from NoduleCADLib.reading import read_scan
     from Testing.reading.exports import save_all, slices_of
@@ -36,7 +36,7 @@ def save_resampled(scan, shape_zyx, folder):
     grid = replace(hu.grid, shape_zyx=shape_zyx, spacing_mm=tuple(spacing_mm[::-1].tolist()))
     for start in range(0, shape_zyx[0], 50):
         box = (slice(start, min(start + 50, shape_zyx[0])), *(slice(0, n) for n in shape_zyx[1:]))
-        save_all(slices_of(hu.interpolate(grid.crop(box))), folder / str(start))
+        save_all(slices_of(hu.interpolate(grid.crop(box)), **tags), folder / str(start))
     return shape_zyx
 
 
