@@ -70,15 +70,19 @@ class Click:
 
         A faint piece is better than none. Where there is not even that, it is the one voxel at the point.
         """
-        grid = logits.grid
-        near = np.zeros(grid.shape_zyx, dtype=bool)
-        near[grid.box_around(self.point_lps, self.slack_mm)] = True
+        grid, near = logits.grid, self.near(logits.grid)
         above = logits.voxels >= max(min(threshold, logits.voxels[near].max() - 1), FAINTEST_LOGIT)
         if not (above & near).any():
             above[:] = False
             above[grid.nearest_voxel(self.point_lps)] = True
         labels, _ = ndimage.label(above)
         return Volume(labels == labels[self.nearest(Volume(above & near, grid))], grid)
+
+    def near(self, grid: Grid) -> NDArray[np.bool_]:
+        """Where the lesion must have a voxel."""
+        near = np.zeros(grid.shape_zyx, dtype=bool)
+        near[grid.box_around(self.point_lps, self.slack_mm)] = True
+        return near
 
     def nearest(self, mask: Volume) -> tuple[int, ...]:
         """The voxel of a mask, which must have one, that is nearest to the point."""
