@@ -15,7 +15,6 @@ from NoduleCADLib.export.wording import standing
 from NoduleCADLib.finding import ATTRIBUTE_SCALES, Finding
 from NoduleCADLib.guidelines import Assessment, assess
 from NoduleCADLib.guidelines import columns as clinical
-from NoduleCADLib.methods import METHODS
 from NoduleCADLib.result import Result
 from NoduleCADLib.scan import Notice
 
@@ -29,9 +28,10 @@ _VALUE_COLUMNS = (
     *("malignancy_call", "malignancy_threshold", "setting", "setting_source"),
 )
 _FINDING_COLUMNS = ("number", "side", "origin", "review", "overridden")
+_STAGES = ("detector", "second_stage", "segmenter", "classifier")
 _SCAN_COLUMNS = (
     *("seriesuid", "source", "status", "warnings", "findings", "searched", "reviewed"),
-    *(*clinical.SCAN_COLUMNS, "scan_score", *METHODS, "warning_codes", "notes"),
+    *(*clinical.SCAN_COLUMNS, "scan_score", *_STAGES, "warning_codes", "notes"),
 )
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
@@ -144,7 +144,7 @@ def _scan_record(row: ScanRow) -> dict[str, Any]:
     if row.result and row.assessment:
         record |= {"findings": len(row.findings), "searched": "yes" if row.result.searched else "no"}
         record |= {"reviewed": row.reviewed, **clinical.scan_cells(row.assessment)}
-        record |= {"scan_score": scan_score(row.result), **{kind: row.result.models.get(kind) for kind in METHODS}}
+        record |= {"scan_score": scan_score(row.result), **{kind: row.result.models.get(kind) for kind in _STAGES}}
     return record
 
 

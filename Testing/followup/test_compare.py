@@ -113,6 +113,24 @@ def test_a_nodule_that_one_analysis_missed_is_neither_new_nor_resolved(engine, v
     }
 
 
+def test_a_saved_result_also_names_the_methods_that_the_comparison_used_on_it(engine, visits):
+    first, prior, second, current = visits
+    others = {**prior.models, "segmenter": "graph-cut 1"}
+    marks = tuple(replace(f, outline=None, measurements=None, classification=None) for f in current.findings)
+    before, after = replace(without(prior, 1), models=others), replace(current, findings=marks, models=others)
+    comparison = compare_results(engine, first, before, second, after)
+    assert comparison.prior.models["segmenter"] == f"graph-cut 1 and {engine.models['segmenter']}"
+    assert comparison.current.models == engine.models
+    assert "different-models" in [warning.code for warning in comparison.warnings]
+
+
+def test_a_given_threshold_holds_for_saved_results(out):
+    assert (
+        main(["compare", str(out / "first"), str(out / "second"), "--out", str(out), "--malignancy-threshold=0"]) == 0
+    )
+    assert {row["malignancy_call"] for row in read_rows(out / "findings.csv")} == {"above"}
+
+
 def test_a_rejected_mark_is_not_brought_back(engine, visits):
     first, prior, second, current = visits
     comparison = compare_results(engine, first, rejecting(rejecting(prior, 1), 2), second, rejecting(current, 3))
