@@ -23,7 +23,7 @@ from Testing.slicer_extension.real_scans import load_study, reference_nodules
 from Testing.slicer_extension.toy_chest import add_volume
 
 STUDY = "LIDC-IDRI-0003"
-PANEL_WIDTH, VIEW = 450, 540
+PANEL_WIDTH, VIEW = 460, 590
 DETAILS = {"sex": "female", "smoker": "yes", "family_history": "no", "emphysema": "no", "cancer": "none"}
 
 
