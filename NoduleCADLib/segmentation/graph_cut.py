@@ -60,9 +60,9 @@ def minimum_cut(gain: NDArray, values_hu: NDArray) -> NDArray[np.bool_]:
     a = np.concatenate([np.delete(voxel, -1, axis).ravel() for axis in range(3)])
     b = np.concatenate([np.delete(voxel, 0, axis).ravel() for axis in range(3)])
     face = SMOOTHNESS * np.exp(-0.5 * ((values_hu.ravel()[a] - values_hu.ravel()[b]) / EDGE_HU) ** 2)
-    voxel, wanted = voxel.ravel(), gain.ravel() > 0
-    starts = np.concatenate([a, b, np.where(wanted, source, voxel)])
-    ends = np.concatenate([b, a, np.where(wanted, voxel, sink)])
+    node, wanted = voxel.ravel(), gain.ravel() > 0
+    starts = np.concatenate([a, b, np.where(wanted, source, node)])
+    ends = np.concatenate([b, a, np.where(wanted, node, sink)])
     capacities = np.rint(_CAPACITY_UNIT * np.concatenate([face, face, abs(gain.ravel())])).astype(np.int32)
     graph = sparse.csr_matrix((capacities, (starts, ends)), shape=(sink + 1, sink + 1))
     unsaturated = graph - maximum_flow(graph, source, sink).flow > 0

@@ -108,11 +108,8 @@ def _survey(contrast_hu: NDArray, smooth_hu: NDArray, center_zyx: Floats) -> Sur
     index_zyx = np.moveaxis(np.indices(smooth_hu.shape, np.float32), 0, -1)
 
     def ball(size: float) -> NDArray:
-        z, y, x = (
-            (axis - middle) ** 2
-            for axis, middle in zip(np.indices(smooth_hu.shape, sparse=True), center_zyx, strict=True)
-        )
-        return z + y + x <= size**2
+        z, y, x = (np.arange(len(smooth_hu)) - center_zyx[:, None]) ** 2
+        return z[:, None, None] + y[:, None] + x <= size**2
 
     def core_hu(values_hu: NDArray) -> float:
         return max(float(np.median(values_hu[ball(max(0.7 * radius, 1.5))])), MIN_CONTRAST_HU)
