@@ -42,6 +42,17 @@ class _Pyramid(nn.Module):
         return self.fpn({"0": first, "1": self.body[-1](first)})
 
 
+class _Anchors(AnchorGeneratorWithAnchorShape):
+    """Centred on the first voxel of each cell, as when the bundle was trained.
+
+    MONAI 1.6 centres them on the cell's middle, which would move every box by 2 to 9 mm.
+    """
+
+    def grid_anchors(self, grid_sizes: list[list[int]], strides: list[list[Tensor]]) -> list[Tensor]:
+        levels = super().grid_anchors(grid_sizes, strides)
+        return [anchors - anchors[0].view(2, 3).mean(0).repeat(2) for anchors in levels]
+
+
 def build_network(state: Mapping[str, Tensor] | None = None) -> nn.Module:
     """Takes `[batch, 1, right, anterior, superior]` from 0 to 1. Without a state, its weights are random."""
     network = RetinaNet(3, 1, len(ANCHOR_VOXELS), _Pyramid(), SIZE_DIVISOR).eval()
@@ -58,7 +69,7 @@ def build_network(state: Mapping[str, Tensor] | None = None) -> nn.Module:
 def with_box_selection(network: nn.Module) -> nn.Module:
     """Takes a list of images, and gives for each its `boxes`, from corner to corner in voxels, and `labels_scores`."""
     network.register_forward_hook(_checked)
-    detector = RetinaNetDetector(network, AnchorGeneratorWithAnchorShape(ANCHOR_SCALES, ANCHOR_VOXELS))
+    detector = RetinaNetDetector(network, _Anchors(ANCHOR_SCALES, ANCHOR_VOXELS))
     detector.set_box_selector_parameters(MIN_SCORE, BOXES_A_LEVEL, MAX_OVERLAP, MAX_BOXES)
     return detector.eval()
 

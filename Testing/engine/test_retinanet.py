@@ -150,7 +150,7 @@ class BlobFinder(torch.nn.Module):
             ball = brightness[box] * np.kron(labels[near] == label, np.ones((2, 2, 2)))
             center = np.add(ndimage.center_of_mass(ball), [side.start for side in box])
             cell = (center // (4, 4, 2)).astype(int)
-            anchor, shift = np.array([6, 8, 4]), center - (cell + 0.5) * (4, 4, 2)
+            anchor, shift = np.array([6, 8, 4]), center - cell * (4, 4, 2)
             sides = np.cbrt(6 / np.pi * ball.sum() / 0.71 * 0.703**2 * 1.25) / np.array([0.703, 0.703, 1.25])
             # A ball that a window cuts scores higher, so that its wrong box would win if it were kept.
             is_cut = any(side.start == 0 or side.stop == size for side, size in zip(near, coarse.shape, strict=True))
@@ -165,6 +165,19 @@ def stand_in(monkeypatch, tmp_path):
     network = BlobFinder()
     monkeypatch.setattr(retinanet_network, "build_network", lambda state: network)
     return detector_of(tmp_path), network
+
+
+def test_anchors_lie_where_they_did_when_the_bundle_was_trained():
+    """The numbers are those of MONAI 1.4, which the bundle names."""
+    maps = [torch.zeros(1, 3, 8 // n, 8 // n, 8 // n) for n in (1, 2, 4)]
+    generator = retinanet_network.with_box_selection(BlobFinder()).anchor_generator
+    (anchors,) = generator(torch.zeros(1, 1, 32, 32, 16), maps)
+    assert anchors[[0, 4, 1536, -1]].tolist() == [
+        [-3, -4, -2, 3, 4, 2],
+        [-4, -3, 0, 4, 3, 4],
+        [-6, -8, -4, 6, 8, 4],
+        [-4, -4, -4, 36, 36, 20],
+    ]
 
 
 def with_balls(grid, centers_lps, diameter_mm=10):
