@@ -95,7 +95,8 @@ def _parallel_axes(volume: Volume, grid: Grid) -> tuple[NDArray, list[Floats]] |
 
 def _interpolate_by_axis(voxels: NDArray, indices: list[Floats]) -> NDArray[np.float32]:
     """Several times faster than ITK, which weighs eight neighbours for every voxel. The indices must rise."""
-    box, neighbours = [], []
+    box = []
+    neighbours: list[tuple[NDArray, NDArray, NDArray]] = []
     for axis, (index, size) in enumerate(zip(indices, voxels.shape, strict=True)):
         weight, below = np.modf(index.clip(0, size - 1))
         below = below.astype(np.intp)
