@@ -17,6 +17,7 @@ Box = tuple[slice, ...]
 """Slices with explicit bounds, in array order."""
 
 IDENTITY = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0)
+GOLDEN_ANGLE = np.pi * (3 - 5**0.5)
 _LPS_RAS = np.array([-1.0, -1.0, 1.0])
 
 
@@ -31,6 +32,13 @@ def lps_to_ras(points_lps: ArrayLike) -> Floats:
 
 def ras_to_lps(points_ras: ArrayLike) -> Floats:
     return np.asarray(points_ras, dtype=float) * _LPS_RAS
+
+
+def sphere_directions(count: int) -> Floats:
+    """Unit vectors spread evenly over the sphere, from the top down."""
+    turns = np.arange(count) + 0.5
+    height, angle = 1 - 2 * turns / count, GOLDEN_ANGLE * turns
+    return np.column_stack([np.sqrt(1 - height**2) * np.cos(angle), np.sqrt(1 - height**2) * np.sin(angle), height])
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,9 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pkgutil import resolve_name
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from NoduleCADLib.detection.marks import Mark
-from NoduleCADLib.detection.search_area import SearchArea
 from NoduleCADLib.errors import InputError
 from NoduleCADLib.finding import Classification, Measurements
 from NoduleCADLib.geometry import Point
@@ -15,6 +14,9 @@ from NoduleCADLib.progress import Progress
 from NoduleCADLib.scan import Notice
 from NoduleCADLib.settings import Settings
 from NoduleCADLib.volume import Volume
+
+if TYPE_CHECKING:
+    from NoduleCADLib.detection.search_area import SearchArea
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,7 @@ class Scorer(Protocol):
 
 
 class Detector(Scorer, Protocol):
-    def detect(self, hu: Volume, area: SearchArea, progress: Progress) -> list[Mark]:
+    def detect(self, hu: Volume, area: "SearchArea", progress: Progress) -> list[Mark]:
         """One mark for each possible nodule in the area, best first."""
 
 

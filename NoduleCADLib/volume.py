@@ -109,8 +109,9 @@ def _interpolate_by_axis(voxels: NDArray, indices: list[Floats]) -> NDArray[np.f
     values = np.empty([len(index) for index in indices], np.float32)
     step = max(_CACHED_VOXELS // max(voxels[0].size, values[0].size), 1)
     for start in range(0, len(values), step):
-        below, above, weight = (part[start : start + step] for part in neighbours[0])
-        slab = _blend(voxels[below], voxels[above], weight)
+        lower, upper, share = neighbours[0]
+        rows = slice(start, start + step)
+        slab = _blend(voxels[lower[rows]], voxels[upper[rows]], share[rows])
         for axis, (below, above, weight) in enumerate(neighbours[1:], start=1):
             # The indices are in range, and wrapping them is quicker than checking.
             slab = _blend(slab.take(below, axis, mode="wrap"), slab.take(above, axis, mode="wrap"), weight)

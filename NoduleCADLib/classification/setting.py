@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from NoduleCADLib.finding import Measurements, NoduleSetting
-from NoduleCADLib.geometry import Floats
-from NoduleCADLib.segmentation.rays import GOLDEN_ANGLE, sample, sphere_directions
+from NoduleCADLib.geometry import GOLDEN_ANGLE, Floats, sphere_directions
+from NoduleCADLib.segmentation.rays import sample
 from NoduleCADLib.volume import Volume
 
 AIR_HU = -1000

@@ -23,10 +23,13 @@ class OperatingPoints:
 
     @classmethod
     def load(cls, settings: Settings) -> "OperatingPoints | None":
-        """Of whatever gives the final score. None for the one detector that we did not train."""
+        """Of whatever gives the final score. None for `monai`, and for a second stage after a detector of a paper."""
         manifest = Manifest.load(settings.weights)
-        name = settings.detector if settings.second_stage == "none" else settings.second_stage
-        return None if name == "monai" else cls.of(manifest.detection if name == "default" else manifest.method(name))
+        if settings.detector == "default":
+            stage = settings.second_stage
+            return cls.of(manifest.detection if stage == "none" else manifest.method(stage))
+        measured = settings.detector != "monai" and settings.second_stage == "none"
+        return cls.of(manifest.method(settings.detector)) if measured else None
 
     @classmethod
     def of(cls, calibration: dict[str, Any]) -> "OperatingPoints":

@@ -10,7 +10,7 @@ from torch.nn import functional
 from NoduleCADLib.networks.architectures import Proposer
 from NoduleCADLib.networks.tiling import run_tiled
 
-TILE_VOXELS = 1_500_000
+TILE_VOXELS = 4_000_000
 """Bounds the memory of one pass, whatever the size of the scan."""
 
 
@@ -35,7 +35,7 @@ def propose(
     """The local maxima of the network's score, for a volume whose spacing is `Proposer.SPACINGS_MM[level]`."""
     cell = Proposer.CELL_VOXELS
     if hu.is_cuda:
-        tile_voxels *= 16
+        tile_voxels *= 6
     padding = [amount for n in hu.shape[::-1] for amount in (0, -n % (cell * Proposer.DECODER_STRIDE_CELLS))]
     x = functional.pad(hu[None], padding, mode="replicate")
     passes = (

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from NoduleCADLib.errors import InputError
-from NoduleCADLib.geometry import Floats, Grid
-from NoduleCADLib.lungs import Lungs
+from NoduleCADLib.geometry import Floats, Grid, sphere_directions
+from NoduleCADLib.lungs import LEFT, RIGHT, Lungs
 
 CONTEXT_VOXELS = 10
 """What a network sees beyond the area."""
@@ -16,6 +16,9 @@ PLEURA_MARGIN_MM = 4.0
 LARGE_MM = 15.0
 MIN_LUNG_AROUND = 0.15
 """The share of a large lesion's surroundings that must be lung. Bowel under the diaphragm touches it at one spot."""
+MASS_MM = 40.0
+"""From this size the other lung counts against a lesion, since what lies between the two is the heart or a hernia."""
+_DIRECTIONS = sphere_directions(100)
 
 
 @dataclass(frozen=True)
@@ -60,9 +63,7 @@ class SearchArea:
 
 def _lung_around(lungs: Lungs, center_lps: Floats, diameter_mm: float) -> float:
     """The share of lung among points spread evenly over a sphere just outside a lesion."""
-    heights = np.linspace(-0.99, 0.99, 100)
-    angles, radii = np.pi * (3 - np.sqrt(5)) * np.arange(100), np.sqrt(1 - heights**2)
-    directions = np.column_stack([radii * np.cos(angles), radii * np.sin(angles), heights])
-    points_lps = center_lps + directions * (diameter_mm / 2 + PLEURA_MARGIN_MM)
-    labels = lungs.labels
-    return float(np.mean((labels.voxels[labels.grid.nearest_voxel(points_lps)] > 0) & labels.grid.contains(points_lps)))
+    points_lps = center_lps + _DIRECTIONS * (diameter_mm / 2 + PLEURA_MARGIN_MM)
+    labels = lungs.labels.voxels[lungs.labels.grid.nearest_voxel(points_lps)] * lungs.labels.grid.contains(points_lps)
+    right, left = np.mean(labels == RIGHT), np.mean(labels == LEFT)
+    return float(abs(right - left) if diameter_mm >= MASS_MM else right + left)

@@ -11,7 +11,7 @@ from scipy.special import expit
 from NoduleCADLib.detection.marks import LIKELY, Mark, one_mark_each, rescored
 from NoduleCADLib.detection.operating_points import OperatingPoints
 from NoduleCADLib.detection.proposals import propose
-from NoduleCADLib.detection.search_area import SearchArea
+from NoduleCADLib.detection.search_area import MASS_MM, SearchArea
 from NoduleCADLib.geometry import Point, as_point
 from NoduleCADLib.networks.architectures import Proposer
 from NoduleCADLib.networks.models import Models
@@ -24,9 +24,6 @@ MIN_PROPOSAL_LOGITS = (-2.0, -1.0)
 
 HOPELESS_LOGIT = -2.0
 """A place that the examiners so far put below this cannot reach any useful cut, and is not looked at again."""
-
-UNDISMISSED_MM = 40.0
-"""The examiners know masses this large only as enlarged nodules, so they may not lower a likely one's score."""
 
 BATCH = 16
 
@@ -45,7 +42,8 @@ class TwoStageDetector:
         nodules = one_mark_each(self._propose(hu, area, 0, progress))
         masses = one_mark_each(self._propose(hu, area, 1, silent))
         marks = rescored(nodules + masses, partial(self.score, hu, progress=progress))
-        undismissed = [mark for mark in masses if mark.diameter_mm >= UNDISMISSED_MM and mark.probability >= LIKELY]
+        # The examiners know such masses only as enlarged nodules, so they may not lower a likely one's score.
+        undismissed = [mark for mark in masses if mark.diameter_mm >= MASS_MM and mark.probability >= LIKELY]
         return one_mark_each(marks + undismissed)
 
     def score(

@@ -1,11 +1,13 @@
 """Planes through the middle of cubic patches. A plane is two orthonormal axes in array order: `[planes, 2, 3]`."""
 
 from itertools import combinations
-from math import pi, sqrt
+from math import sqrt
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from NoduleCADLib.geometry import sphere_directions
 
 
 def nine_planes() -> Tensor:
@@ -19,10 +21,9 @@ def nine_planes() -> Tensor:
 
 def spiral_planes(count: int) -> Tensor:
     """Planes that face viewpoints spread evenly along a spiral. Opposite views are alike, so it covers a hemisphere."""
-    steps = torch.arange(count) + 0.5
-    height, angle = 1 - steps / count, pi * (3 - sqrt(5)) * steps
-    across = torch.stack([0 * angle, angle.cos(), -angle.sin()], dim=1)
-    upward = torch.stack([-(1 - height**2).sqrt(), height * angle.sin(), height * angle.cos()], dim=1)
+    facing = torch.tensor(sphere_directions(2 * count)[:count, ::-1].copy(), dtype=torch.float32)
+    across = functional.normalize(torch.linalg.cross(torch.eye(3)[:1], facing))
+    upward = torch.linalg.cross(across, facing)
     return torch.stack([upward, across], dim=1)
 
 

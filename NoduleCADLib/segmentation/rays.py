@@ -7,15 +7,6 @@ from scipy import ndimage
 from NoduleCADLib.geometry import Floats
 from NoduleCADLib.volume import Volume
 
-GOLDEN_ANGLE = np.pi * (3 - 5**0.5)
-
-
-def sphere_directions(count: int) -> Floats:
-    """Unit vectors spread evenly over the sphere, from the top down."""
-    turns = np.arange(count) + 0.5
-    height, angle = 1 - 2 * turns / count, GOLDEN_ANGLE * turns
-    return np.column_stack([np.sqrt(1 - height**2) * np.cos(angle), np.sqrt(1 - height**2) * np.sin(angle), height])
-
 
 def sample(volume: Volume, points_lps: Floats, outside: float) -> NDArray:
     """Linear interpolation at an array of points. Beyond the edge lies `outside`."""

@@ -13,9 +13,8 @@ from scipy import ndimage
 from scipy.spatial import ConvexHull
 from skimage.segmentation import clear_border
 
-from NoduleCADLib.geometry import Floats, Point
+from NoduleCADLib.geometry import Floats, Point, sphere_directions
 from NoduleCADLib.segmentation.patches import ABSENT_LOGIT, Click
-from NoduleCADLib.segmentation.rays import sphere_directions
 from NoduleCADLib.volume import Volume
 
 HU_RANGE = (-1000, 100)

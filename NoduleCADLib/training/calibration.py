@@ -62,13 +62,20 @@ def held_out_logits(proposer: Proposer, examiners: Sequence[Examiner], corpus: C
     return logits.double().cpu().numpy()
 
 
-def detection(true_logits: NDArray, false_logits: NDArray, scans: int) -> dict[str, Any]:
-    """A nodule without a candidate has the logit minus infinity."""
-    found = true_logits[np.isfinite(true_logits)]
-    is_true = np.repeat([True, False], [len(found), len(false_logits)])
-    weight = np.where(is_true, NODULES_PER_SCAN * scans / len(true_logits), 1.0)
-    model = LogisticRegression(C=100).fit(np.r_[found, false_logits][:, None], is_true, sample_weight=weight)
-    slope, intercept = float(model.coef_[0, 0]), float(model.intercept_[0])
+def detection(true_logits: NDArray, false_logits: NDArray, scans: int, floor: float = -np.inf) -> dict[str, Any]:
+    """A nodule without a candidate has the logit minus infinity.
+
+    Where false marks below `floor` were not all kept, nodules there are left out of the fit too. Otherwise a low
+    logit would seem to speak for a nodule.
+    """
+    logits = np.r_[true_logits, false_logits]
+    is_true, kept = np.arange(len(logits)) < len(true_logits), logits > floor
+    slope, intercept = 1.0, 0.0
+    if len(set(is_true[kept])) == 2:
+        weight = np.where(is_true, NODULES_PER_SCAN * scans / len(true_logits), 1.0)
+        model = LogisticRegression(C=100).fit(logits[kept, None], is_true[kept], sample_weight=weight[kept])
+        # Calibration must never turn the order of the marks around.
+        slope, intercept = max(float(model.coef_[0, 0]), 0.01), float(model.intercept_[0])
     ranked = np.sort(false_logits)[::-1]
     cut_logits = np.interp(np.multiply(FALSE_MARK_RATES, scans), np.arange(len(ranked)) + 0.5, ranked)
     return {

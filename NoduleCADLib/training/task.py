@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from NoduleCADLib.networks.device import has_bfloat16
 from NoduleCADLib.training.augment import paste
 from NoduleCADLib.training.corpus import Corpus
 from NoduleCADLib.training.crops import Placement, chance, cut, log_uniform
@@ -46,8 +45,8 @@ class Task(nn.Module):
         return False
 
     def mixed_precision(self) -> torch.autocast:
-        kind = self.corpus.device.type
-        return torch.autocast(kind, dtype=torch.bfloat16, enabled=kind == "cuda" or has_bfloat16())
+        """Not on the CPU, where bfloat16 gives wrong gradients for some small 3D convolutions."""
+        return torch.autocast("cuda", dtype=torch.bfloat16, enabled=self.corpus.device.type == "cuda")
 
     def run(self, *inputs: Tensor) -> Tensor:
         with self.mixed_precision():

@@ -7,7 +7,7 @@ import pytest
 from NoduleCADLib.detection.marks import Mark, one_mark_each
 from NoduleCADLib.detection.search_area import SearchArea
 from NoduleCADLib.geometry import Grid, as_point
-from NoduleCADLib.lungs import Lungs
+from NoduleCADLib.lungs import LEFT, RIGHT, Lungs
 from NoduleCADLib.segmentation.overlap import apart_from, same_lesion
 from NoduleCADLib.volume import Volume
 
@@ -58,6 +58,18 @@ def test_a_lump_under_the_diaphragm_is_not_a_mass_but_one_on_the_pleura_is():
     assert area.admits(np.array([on_pleura], float), np.array([40.0])).all()
     area = SearchArea(grid, Lungs(Volume((z >= 100).astype(np.uint8), grid)))
     assert not area.admits(np.array([in_bowel], float), np.array([40.0])).any()
+
+
+def test_the_heart_is_not_a_mass_but_one_on_the_mediastinum_is():
+    grid = Grid((100, 100, 100), spacing_mm=(2.0, 2.0, 2.0))
+    x = np.indices(grid.shape_zyx)[2] * 2
+    area = SearchArea(grid, Lungs(Volume(np.select([x < 70, x > 130], [RIGHT, LEFT]).astype(np.uint8), grid)))
+    heart, beside_it, small = (100, 100, 100), (125, 100, 100), (130, 100, 100)
+    assert area.admits(np.array([heart, beside_it, small], float), np.array([88, 88, 20])).tolist() == [
+        False,
+        True,
+        True,
+    ]
 
 
 def test_two_nodules_side_by_side_keep_a_mark_each():

@@ -6,15 +6,19 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from NoduleCADLib import Engine, Settings
 from NoduleCADLib.cli import main
 from NoduleCADLib.dataset import Dataset
+from NoduleCADLib.manifest import Manifest
+from NoduleCADLib.networks.planar import ResNet
 from NoduleCADLib.phantom import chest_phantom
 from NoduleCADLib.scan import Scan
 from NoduleCADLib.training import loop, mining
 from NoduleCADLib.training.corpus import Corpus
 from NoduleCADLib.training.crops import Placement, crop_offsets, cut
+from NoduleCADLib.training.papers import planar
 from NoduleCADLib.training.prepare import prepare
 from NoduleCADLib.training.proposing import ProposerTask
 from NoduleCADLib.training.tumours import tumour_spheres
@@ -123,8 +127,35 @@ def test_train_writes_weights_that_the_engine_loads(data, prepared, tmp_path, mo
     assert 0 < result.findings[0].classification.malignancy < 1
     assert result.models != Engine(Settings(cropped=True)).mark(Scan(nodule.read_cube().hu, "cube"), []).models
 
+    trained = Manifest.load(tmp_path).methods
+    assert set(trained) == set(Manifest.load().methods)
+    other = Engine(Settings(weights=str(tmp_path), cropped=True, second_stage="dou", classifier="mk-ssac"))
+    assert other.models["second_stage"] != Engine(Settings(second_stage="dou")).models["second_stage"]
+
     assert main([*command, "--seed", "1"]) == 2
     assert "other settings" in capsys.readouterr().err
+
+
+def test_early_stopping_keeps_the_best_network_and_ends_the_run(corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr(planar, "EPOCH_STEPS", 2)
+    monkeypatch.setattr(planar, "PATIENCE_EPOCHS", 2)
+
+    class Misled(planar.EarlyStoppingTask):
+        """Learns the opposite of what the watched patches are labelled with."""
+
+        batches = 0
+
+        def draw_labelled(self, count):
+            self.batches += 1
+            (hu, outline), truth = self.watched
+            return hu.repeat(4, 1, 1, 1), outline, 1 - truth.repeat(4)
+
+    torch.manual_seed(0)
+    task = Misled(ResNet(), corpus)
+    loop.fit(task, tmp_path / "checkpoint", steps=100, batch=8, seed=0)
+    patches, truth = task.watched
+    kept, last = (binary_cross_entropy_with_logits(one(*patches), truth) for one in (task.network, task.learner))
+    assert task.batches < 30 and kept.item() == pytest.approx(task.best_loss.item()) and kept < last
 
 
 def test_outlined_tumours_are_located(data_dir):

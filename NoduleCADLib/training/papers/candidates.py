@@ -85,8 +85,8 @@ def _calibrated(bench: Bench, table: Arrays, logits: NDArray) -> dict[str, Any]:
         marks = [[*mark.center_lps, mark.probability] for mark in best_marks(rows_of(table, rows), logits[rows])]
         false.append(match_marks(marks, *_lesions(corpus, source)).false_scores)
     true = _best_logits(table, logits, bench.nodules)
-    entry = detection(true, np.concatenate(false), len(scans))
-    floor = np.concatenate(false).min()
+    floor = np.median([scores.min(initial=logits.max()) for scores in false])
+    entry = detection(true, np.concatenate(false), len(scans), floor)
     on_nodules, on_false = (
         entry["slope"] * one.clip(min=floor) for one in (true, _best_logits(table, logits, bench.false_marks))
     )

@@ -8,16 +8,19 @@ from numpy.typing import NDArray
 from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
 from sklearn.svm import SVC
 
+from NoduleCADLib.errors import InputError
 from NoduleCADLib.learners import Arrays, rows_of
 
 
 def forest(rows: NDArray, truth: NDArray, seed: int) -> Arrays:
+    _require_both(truth)
     model = RandomForestClassifier(60, min_samples_leaf=8, max_depth=16, random_state=seed).fit(rows, truth)
     trees = [one.tree_ for one in model.estimators_]
     return _flattened(trees, [tree.value[:, 0, 1] / tree.value[:, 0].sum(axis=1) / len(trees) for tree in trees])
 
 
 def boosted_trees(rows: NDArray, truth: NDArray, seed: int, *, count: int = 200, depth: int = 4) -> Arrays:
+    _require_both(truth)
     options = {"subsample": 0.5, "max_features": "sqrt", "min_samples_leaf": 10, "init": "zero", "random_state": seed}
     model = GradientBoostingClassifier(n_estimators=count, learning_rate=0.05, max_depth=depth, **options)
     trees = [one.tree_ for one in model.fit(rows, truth).estimators_[:, 0]]
@@ -26,6 +29,7 @@ def boosted_trees(rows: NDArray, truth: NDArray, seed: int, *, count: int = 200,
 
 def svm(rows: NDArray, truth: NDArray, seed: int, *, max_rows: int = 6000) -> Arrays:
     """With a Gaussian kernel on standardised features. Its time grows too fast with the rows to use them all."""
+    _require_both(truth)
     chosen = np.random.default_rng(seed).permutation(len(rows))[:max_rows]
     mean, scale = rows.mean(axis=0), (rows.std(axis=0) + 1e-6) * np.sqrt(rows.shape[1])
     model = SVC(gamma=1.0, class_weight="balanced").fit((rows[chosen] - mean) / scale, truth[chosen])
@@ -42,6 +46,11 @@ def cross_validated(
         held_out = table["fold"] == fold
         logits[held_out] = apply(fit(rows_of(table, ~held_out)), rows_of(table, held_out))
     return logits
+
+
+def _require_both(truth: NDArray) -> None:
+    if len(set(truth)) < 2:
+        raise InputError("The data set has too few nodules for one of the papers' methods. Choose with --methods.")
 
 
 def _flattened(trees: Sequence[Any], values: Sequence[NDArray]) -> Arrays:

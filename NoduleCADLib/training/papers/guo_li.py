@@ -13,6 +13,7 @@ from NoduleCADLib.training.papers.candidates import NODULE, fit_family, labelled
 from NoduleCADLib.training.papers.fitting import boosted_trees
 
 MAX_FALSE = 40_000
+MIN_FALSE_PASSED = 0.005
 LOST_TO_A_RULE = 0.005
 LOST_TO_THE_FIRST_STAGE = 0.02
 """Of the nodules that it has learned from. It loses more of others."""
@@ -42,5 +43,7 @@ def fit(table: Arrays, *, scheme: str, viewpoints: int, seed: int) -> Arrays:
         if stage != stages[-1]:
             logits = learners.logits(trees, features)
             model["cut"] = np.quantile(logits[truth], [LOST_TO_THE_FIRST_STAGE])
-            table = rows_of(table, logits >= model["cut"])
+            # In a small data set the first stage may remove every false candidate, which would leave nothing to learn.
+            hardest = np.quantile(logits[~truth], 1 - MIN_FALSE_PASSED)
+            table = rows_of(table, logits >= np.where(truth, model["cut"], np.minimum(model["cut"], hardest)))
     return model
