@@ -37,9 +37,10 @@ class OperatingPoints:
 
     @property
     def default_cut(self) -> float:
-        """The cut for one false mark a scan, in hundredths unless the detector's scores are too low for that."""
+        """The cut for one false mark a scan, with as few decimals as keep it near that."""
         cut = float(np.interp(1.0, self.false_marks[::-1], self.cuts[::-1]))
-        return round(cut, 2) if cut >= 0.03 else float(f"{cut:.2g}")
+        rounded = (round(cut, decimals) for decimals in (2, 3, 4))
+        return next((short for short in rounded if abs(self.false_marks_per_scan(short) - 1) < 0.1), cut)
 
     def false_marks_per_scan(self, cut: float) -> float:
         return float(np.interp(cut, self.cuts, self.false_marks))

@@ -15,8 +15,6 @@ from NoduleCADLib.geometry import Floats
 
 SIZES_MM = {"under 6 mm": (0, 6), "6 to 10 mm": (6, 10), "10 to 20 mm": (10, 20), "20 mm and over": (20, np.inf)}
 GUO_LI_RATE = 2.7
-F_SCORE_RATE = 8
-"""The false marks a scan whose cut the F-score on the pleura is taken at."""
 MIN_CALIBRATED_SCORE = 0.1
 """Marks below this are many and plainly false, and would hide any error in the rest."""
 
@@ -113,22 +111,24 @@ def pleural_figures(trials: Sequence[SearchTrial], scans: Sequence[Matches], cut
     scores, nodules = np.array([trial.score for trial in trials]), [trial.nodule for trial in trials]
     pooled = Scores(scans, scores, nodules)
     patients = pooled.patients[0]
-    worst_false = np.sort(np.concatenate([scan.false_scores for scan in scans]))[::-1]
-    lenient_cut = worst_false[F_SCORE_RATE * len(scans) :].max(initial=0)
-    found = scores > lenient_cut
-    false = np.array([np.greater(trial.false_scores, lenient_cut).sum() for trial in trials])
-    suffix = f"on the pleura at {F_SCORE_RATE} false marks a scan"
-    return {
+    figures = {
         "Sensitivity in cubes at the default cut, on the pleura": estimate_of(np.mean, patients, scores >= cut),
         "Pooled CPM on the pleura": estimate(pooled.cpm, *pooled.patients),
-        f"Recall {suffix}": estimate_of(np.mean, patients, found),
-        f"Precision {suffix}": estimate_of(_share, patients, found, found + false),
-        f"F-score {suffix}": estimate_of(_share, patients, 2 * found, 1 + found + false),
     }
+    for index, name in enumerate(("F-score", "Precision", "Recall")):
+        figures[f"{name} in cubes on the pleura, at the cut with the best F-score"] = estimate(
+            lambda cases, index=index: _best_f_score([trials[case] for case in cases])[index], patients
+        )
+    return figures
 
 
-def _share(parts: NDArray, wholes: NDArray) -> float:
-    return float(parts.sum() / wholes.sum()) if wholes.any() else np.nan
+def _best_f_score(trials: Sequence[SearchTrial]) -> tuple[float, float, float]:
+    """With its precision and recall."""
+    cuts = np.sort([trial.score for trial in trials if trial.score > MISSED])
+    found = len(cuts) - np.searchsorted(cuts, cuts)
+    marks = found + (np.concatenate([trial.false_scores for trial in trials]) >= cuts[:, None]).sum(axis=1)
+    rows = zip(2 * found / (marks + len(trials)), found / marks, found / len(trials), strict=True)
+    return max(rows, default=(0.0, np.nan, 0.0))
 
 
 def whole_scan_figures(scans: Sequence[Matches], cut: float) -> dict[str, Estimate]:

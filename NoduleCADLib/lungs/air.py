@@ -23,6 +23,8 @@ _SCRAP_EVIDENCE = 3.5
 _MIN_PIECE_ML = 4.0
 _LOBE_ML = 100
 _LUNG_ML = 700
+_BASE_SHARE = 0.3
+"""Of the lungs' height: how far up the bowel can reach."""
 
 
 @dataclass(frozen=True)
@@ -106,12 +108,24 @@ def lung_cores(voxels: NDArray, evidence: NDArray, core: Mask) -> Mask:
     return lungs
 
 
+def attached_gas(voxels: NDArray, lungs: Mask) -> Mask:
+    """Gas in the bowel that hangs on to the cores of the lungs by a thin neck, where noise hides the diaphragm."""
+    levels = np.flatnonzero(lungs.any(axis=(1, 2)))
+    base = slice(0, levels[0] + 1 + int(_BASE_SHARE * len(levels)))
+    regions = Regions(erode(lungs[base]), BY_FACES)
+    is_gas = (regions.sizes * VOXEL_ML > _MIN_PIECE_ML) & (regions.sums(voxels[base]) < (GAS_HU - 15) * regions.sizes)
+    goes_on_up = regions.sums(np.broadcast_to(np.arange(base.stop)[:, None, None] == base.stop - 1, lungs[base].shape))
+    gas = np.zeros_like(lungs)
+    gas[base] = dilate(regions.mask(is_gas & (goes_on_up == 0)), 3)
+    return gas
+
+
 def _is_lung(piece: Piece, main: Piece) -> bool:
     """Whether a piece holds tissue, as the main one does, and lies level with it."""
     bottom, top = main.box[0].start, main.box[0].stop
     if piece.inner_ml < _LOBE_ML and piece is not main:
         # Stool looks much like a scrap of lung, but lies under the diaphragm.
-        bottom, emptiest_hu = bottom + 0.3 * (top - bottom), GAS_HU + 15
+        bottom, emptiest_hu = bottom + _BASE_SHARE * (top - bottom), GAS_HU + 15
     else:
         bottom, top = bottom - 50 / SPACING_MM, top + 50 / SPACING_MM
         # Emphysema can be almost as empty as the stomach, but then the other lung is too, and both are large.

@@ -37,10 +37,10 @@ def find_lungs(hu: Volume) -> Lungs:
     midline = spine - box[2].start
     chest = coarse.crop(box)
     imaged, aerated, core, lung_core = imaged[box], aerated[box], core[box], lung_core[box]
-    airways = large_airways(chest.voxels, core, midline)
-    if (airways & lung_core).any():
-        # The throat and the sinuses may have hung on to the lungs by the trachea.
-        lung_core = _enough(air.lung_cores(chest.voxels, evidence[box], lung_core & ~airways))
+    other_air = large_airways(chest.voxels, core, midline) | air.attached_gas(chest.voxels, lung_core)
+    if (other_air & lung_core).any():
+        # The throat and the sinuses may have hung on to the lungs by the trachea, and more bowel by that gas.
+        lung_core = _enough(air.lung_cores(chest.voxels, evidence[box], lung_core & ~other_air))
     # Give back what erosion took, out into the thin recesses of the pleura.
     lung = spread(lung_core, aerated & ~dilate(core & ~lung_core, 2), steps=8)
 

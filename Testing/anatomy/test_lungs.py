@@ -106,6 +106,15 @@ def test_lobe_cut_off_by_disease_is_kept(chest, level_mm, beyond_lps):
     assert lungs.distance_mm(beyond_lps) == 0
 
 
+def test_colon_that_noise_joins_to_a_lung_is_left_out_but_a_bulla_is_kept(chest):
+    colon = chest.ball((70, 0, -80), 35) & ~dilate(chest.lungs, 2)
+    neck = (np.hypot(chest.x - 70, chest.y) < 4) & (chest.z > -70) & (chest.z < -30)
+    assert chest.find(colon | neck, -1000).distance_mm((70, 0, -95)) > 10
+    base_lps = chest.grid.to_lps(np.argwhere(chest.lungs & (chest.x < 0) & (chest.z < -55)).mean(axis=0))
+    bulla = chest.ball(base_lps + np.array([-25, 25, 0]), 35) & chest.lungs
+    assert chest.mask_of(chest.find(bulla, -1000))[bulla].mean() > 0.95
+
+
 def test_lung_open_to_the_outside_is_kept(chest):
     wound = (np.hypot(chest.y, chest.z) < 20) & (chest.x < -115)
     lungs = chest.find(wound, np.random.default_rng(0).normal(-1000, 10, wound.shape))

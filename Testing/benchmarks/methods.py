@@ -21,7 +21,7 @@ from NoduleCADLib.finding import Finding
 from NoduleCADLib.methods import METHODS
 from NoduleCADLib.scan import Scan
 
-DETECTION = ("Pooled CPM (an", "Pooled sensitivity", "Pooled CPM on", "Recall", "Precision", "F-score", "False marks")
+DETECTION = ("Pooled CPM (an", "Pooled sensitivity", "Pooled CPM on", "F-score", "Precision", "Recall", "False marks")
 FIGURES = {
     "detector": DETECTION,
     "second_stage": DETECTION,

@@ -9,7 +9,9 @@ import pytest
 from NoduleCADLib.dataset import Dataset
 from NoduleCADLib.errors import InputError
 from NoduleCADLib.evaluation import command
-from NoduleCADLib.evaluation.trials import off_centre_clicks
+from NoduleCADLib.evaluation.detection import pleural_figures
+from NoduleCADLib.evaluation.froc import MISSED, match_marks
+from NoduleCADLib.evaluation.trials import SearchTrial, off_centre_clicks
 
 
 def evaluate(out, *arguments):
@@ -75,6 +77,16 @@ def test_clicks_are_repeatable_off_centre_and_on_the_nodule(data_dir):
     assert np.mean(offsets) == pytest.approx(0.5, abs=0.05)
 
 
+def test_the_f_score_on_the_pleura_takes_the_best_cut(data_dir):
+    nodules = Dataset(data_dir).nodules("val")
+    cases = ((0.9, [], True), (0.6, [0.7], True), (0.1, [0.2, 0.3, 0.4], True), (MISSED, [], True), (1.0, [], False))
+    trials = [SearchTrial(nodule, *case) for nodule, case in zip(nodules, cases, strict=False)]
+    figures = pleural_figures(trials, [match_marks([[0, 0, 0, 0.5]], [])], cut=0.8)
+    values = {name.split()[0]: figure.value for name, figure in figures.items()}
+    expected = {"Sensitivity": 1 / 4, "F-score": 4 / 7, "Precision": 2 / 3, "Recall": 2 / 4}
+    assert {name: values[name] for name in expected} == pytest.approx(expected)
+
+
 def test_engine_is_evaluated_end_to_end_beside_its_baselines(data_dir, tmp_path):
     data = tmp_path / "data"
     data.mkdir()
@@ -97,3 +109,9 @@ def test_engine_is_evaluated_end_to_end_beside_its_baselines(data_dir, tmp_path)
     assert values["Lung Dice"] > 0.97
     assert values["Sensitivity in cubes at the default cut, non-solid"] is None
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == sorted(command.FILES)
+
+    other = evaluate(tmp_path / "out", data, "--only", "clicks", "--clicks", 1, "--classifier", "resnet")
+    assert other["about"]["classifier"].startswith("resnet ") and not other["curves"]
+    assert [case["dice"] for case in other["cases"]] == [case["dice"] for case in found["cases"]]
+    assert sum(other["about"]["calls_at_0.3"].values()) == other["figures"]["Malignancy AUC"]["count"]
+    assert not (tmp_path / "out" / "froc.png").exists()
