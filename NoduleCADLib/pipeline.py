@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from dataclasses import replace
 from functools import partial
+from math import dist
 from weakref import WeakKeyDictionary
 
 from NoduleCADLib.classification.setting import find_setting
@@ -200,13 +201,24 @@ class Engine:
 
 
 def one_finding_each(findings: Sequence[Finding]) -> list[Finding]:
-    """Of findings that turn out to outline one lesion, keep the larger outline at the better one's rank and score."""
+    """Of findings that turn out to outline one lesion, keep the larger outline at the better one's rank and score.
+
+    Its mark is the one nearer the outline's middle, so that a mass is not reported at a bump on its surface.
+    """
     kept: list[Finding] = []
     for finding in findings:
         for index, other in enumerate(kept):
             if finding.outline and other.outline and same_lesion(finding.outline, other.outline):
                 larger = max(other, finding, key=lambda f: f.machine_value("volume_mm3"))
-                kept[index] = replace(larger, number=other.number, probability=other.probability)
+                middle_lps = larger.machine_value("centroid_lps")
+                central = min(other, finding, key=lambda f: dist(f.center_lps, middle_lps))
+                kept[index] = replace(
+                    central,
+                    number=other.number,
+                    probability=other.probability,
+                    outline=larger.outline,
+                    measurements=larger.measurements,
+                )
                 break
         else:
             kept.append(replace(finding, number=len(kept) + 1))

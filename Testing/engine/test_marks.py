@@ -6,8 +6,11 @@ import pytest
 
 from NoduleCADLib.detection.marks import Mark, one_mark_each
 from NoduleCADLib.detection.search_area import SearchArea
+from NoduleCADLib.finding import Finding
 from NoduleCADLib.geometry import Grid, as_point
 from NoduleCADLib.lungs import LEFT, RIGHT, Lungs
+from NoduleCADLib.measurement import measure
+from NoduleCADLib.pipeline import one_finding_each
 from NoduleCADLib.segmentation.overlap import apart_from, same_lesion
 from NoduleCADLib.volume import Volume
 
@@ -70,6 +73,17 @@ def test_the_heart_is_not_a_mass_but_one_on_the_mediastinum_is():
         True,
         True,
     ]
+
+
+def test_a_mass_outlined_from_two_marks_keeps_the_larger_outline_and_the_central_mark():
+    hu = Volume(np.zeros((40, 40, 40), np.int16), Grid((40, 40, 40)))
+    distance = np.linalg.norm(np.indices((40, 40, 40)) - 20, axis=0)
+    findings = []
+    for center_lps, radius_mm, score in (((20, 20, 34), 15, 0.9), ((20, 20, 21), 14, 0.6)):
+        outline = Volume(distance < radius_mm, hu.grid)
+        findings.append(Finding(1, center_lps, score, outline=outline, measurements=measure(hu, outline)))
+    (mass,) = one_finding_each(findings)
+    assert (mass.center_lps, mass.probability, mass.measurements) == ((20, 20, 21), 0.9, findings[0].measurements)
 
 
 def test_two_nodules_side_by_side_keep_a_mark_each():
