@@ -20,7 +20,7 @@ REQUIREMENTS = {
 }
 """What Slicer does not ship, by the name that it is imported under."""
 
-MONAI = {"huggingface_hub": "huggingface_hub>=0.24", "monai": "monai>=1.4"}
+MONAI = {"huggingface_hub": "huggingface_hub>=0.26", "monai": "monai>=1.4"}
 """What the `monai` detector needs besides: the package's `monai` extra."""
 
 SHIPPED_WITH_SLICER = ("numpy", "pillow", "pydicom", "scipy", "SimpleITK")
