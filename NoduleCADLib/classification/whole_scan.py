@@ -9,7 +9,7 @@ from NoduleCADLib.result import Result
 TOP_NODULES = 5
 
 LEAK = 0.02
-"""The chance that a suspicious nodule was missed: a scan has about 0.35 of them, and 6% are missed."""
+"""The chance that a suspicious nodule was missed: a scan has about 0.4 of them, and some 5% are missed."""
 
 
 def leaky_noisy_or(nodules: Iterable[tuple[float, float]]) -> float:

@@ -10,7 +10,7 @@ import pytest
 import slicer
 from PyQt5 import QtGui, QtWidgets
 
-from NoduleCADLib import scene
+from NoduleCADLib import Settings, scene
 from Testing.slicer_extension.real_scans import load_study, reference_nodules
 from Testing.slicer_extension.toy_chest import save_and_reopen
 
@@ -84,3 +84,12 @@ def test_every_snippet_of_the_console_page(real_worker, data_dir, tmp_path, monk
         exec(snippet, names)
     assert names["nodes"].table.GetNumberOfRows() >= 3
     assert (tmp_path / "report.html").is_file() and (tmp_path / "nodules.csv").is_file()
+
+
+def test_the_papers_methods_run_in_the_scene(real_worker, desktop, data_dir):
+    ct = load_study(data_dir, STUDY)
+    chosen = {"detector": "guo-li-3d", "second_stage": "setio", "segmenter": "graph-cut", "classifier": "mk-ssac"}
+    result = scene.analyze(ct, settings=Settings(**chosen)).result
+    assert {kind: model.split()[0] for kind, model in result.models.items()} == chosen
+    for center_lps, size_mm in reference_nodules(data_dir, STUDY):
+        assert any(dist(center_lps, f.center_lps) < size_mm / 2 and f.classification for f in result.findings)
