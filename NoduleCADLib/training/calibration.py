@@ -4,6 +4,7 @@ The one proposer has learned from them all, so the figures for detection are a l
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,11 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
+from torch import Tensor
 
 from NoduleCADLib.classification.ratings import densities, features
 from NoduleCADLib.networks.architectures import RATINGS, Examiner, Proposer
-from NoduleCADLib.networks.ensemble import MIRRORS
+from NoduleCADLib.networks.ensemble import over_mirrors
 from NoduleCADLib.training.corpus import Corpus
 from NoduleCADLib.training.mining import Sites
 
@@ -52,14 +54,17 @@ def held_out_logits(proposer: Proposer, examiners: Sequence[Examiner], corpus: C
     with torch.no_grad(), corpus.device:
         logits = torch.empty(len(sites.source), 1 + len(RATINGS))
         for fold, examiner in enumerate(examiners):
-            for rows in filter(len, (corpus.fold[sites.source] == fold).nonzero()[:, 0].split(16)):
+            for rows in sites.rows_by_batch(corpus, fold):
                 some = sites.where(rows)
-                hu = some.patches(corpus)[0]
-                views = [torch.column_stack(examiner(hu.flip(axes), some.diameter_mm)) for axes in MIRRORS[:4]]
-                logits[rows] = torch.stack(views).mean(0)
+                answer = partial(_answer, examiner, some.diameter_mm)
+                logits[rows] = over_mirrors(answer, some.patches(corpus)[0]).mean(0)
                 hu = some.patches(corpus, Proposer.OPINION_VOXELS, Proposer.spacing_mm)[0]
                 logits[rows, 0] += Proposer.OPINION_WEIGHT * proposer.opinion(hu, some.diameter_mm)
     return logits.double().cpu().numpy()
+
+
+def _answer(examiner: Examiner, diameter_mm: Tensor, hu: Tensor) -> Tensor:
+    return torch.column_stack(examiner(hu, diameter_mm))
 
 
 def detection(true_logits: NDArray, false_logits: NDArray, scans: int, floor: float = -np.inf) -> dict[str, Any]:

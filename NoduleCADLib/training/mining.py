@@ -15,6 +15,7 @@ from NoduleCADLib.networks.weights import save_tensors
 from NoduleCADLib.training.corpus import Corpus
 from NoduleCADLib.training.crops import Placement, cut
 
+BATCH = 16
 MARKS_PER_CUBE = 8
 MARKS_PER_SCAN = (700, 120)
 """At the fine and at the coarse spacing."""
@@ -52,7 +53,11 @@ class Sites:
             return cut(corpus, place, size)
 
     def batches(self) -> list["Sites"]:
-        return [self.where(rows) for rows in torch.arange(len(self.source)).split(16)]
+        return [self.where(rows) for rows in torch.arange(len(self.source)).split(BATCH)]
+
+    def rows_by_batch(self, corpus: Corpus, fold: int) -> list[Tensor]:
+        """Which of the sites lie in the patients of one fold, a few at a time."""
+        return list(filter(len, (corpus.fold[self.source] == fold).nonzero()[:, 0].split(BATCH)))
 
     def where(self, chosen: Tensor) -> "Sites":
         return Sites(**{name: values[chosen] for name, values in vars(self).items()})

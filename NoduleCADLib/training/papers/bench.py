@@ -72,7 +72,7 @@ class Bench:
         """A network's logit for each site in the held-out fold, and NaN for the others."""
         with torch.no_grad(), self.corpus.device:
             logits = torch.full((len(sites.source),), torch.nan)
-            for rows in filter(len, (self.corpus.fold[sites.source] == HELD_OUT).nonzero()[:, 0].split(16)):
+            for rows in sites.rows_by_batch(self.corpus, HELD_OUT):
                 logits[rows] = judge(sites.where(rows))
         return logits.double().cpu().numpy()
 
