@@ -121,11 +121,14 @@ class Classifier(Protocol):
 
 @dataclass(frozen=True)
 class Methods:
+    """The segmenter and the classifier are given `threads` findings at once, so they must keep no state."""
+
     device: str
     detector: Detector
     segmenter: Segmenter
     classifier: Classifier
     second_stage: Scorer | None = None
+    threads: int = 1
 
     @property
     def scorer(self) -> Scorer:
@@ -152,4 +155,4 @@ def load_methods(settings: Settings) -> Methods:
         kind: resolve_name(f"NoduleCADLib.{method.path}")(models, **method.options)
         for kind, method in chosen_methods(settings).items()
     }
-    return Methods(models.device.description, **made)
+    return Methods(models.device.description, **made, threads=models.device.side_by_side)

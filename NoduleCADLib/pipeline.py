@@ -19,7 +19,7 @@ from NoduleCADLib.lungs import LEFT, RIGHT, Lungs, find_lungs
 from NoduleCADLib.manifest import Manifest
 from NoduleCADLib.measurement import measure
 from NoduleCADLib.methods import Methods, chosen_methods, load_methods
-from NoduleCADLib.progress import Progress, silent
+from NoduleCADLib.progress import Progress, side_by_side, silent
 from NoduleCADLib.reading.points import require_inside
 from NoduleCADLib.result import Result
 from NoduleCADLib.scan import Notice, Scan
@@ -103,12 +103,13 @@ class Engine:
     ) -> tuple[Finding, ...]:
         """The findings with outlines and measurements. `tightness` runs from -1 (loose) to 1 (tight)."""
         require_inside([finding.center_lps for finding in findings], scan.hu.grid)
+
+        def outline(finding: Finding) -> Volume:
+            return self._methods.segmenter.outline(scan.hu, finding.center_lps, finding.rough_diameter_mm, tightness)
+
         outlines: list[Volume] = []
-        for finding in findings:
-            progress("Outlining", len(outlines) / len(findings))
-            outline = self._methods.segmenter.outline(scan.hu, finding.center_lps, finding.rough_diameter_mm, tightness)
-            outlines.append(apart_from(outline, outlines))
-        progress("Outlining", 1.0)
+        for whole in side_by_side(outline, findings, self._methods.threads, progress, "Outlining"):
+            outlines.append(apart_from(whole, outlines))
         return tuple(
             replace(finding, outline=outline, measurements=measure(scan.hu, outline), classification=None)
             for finding, outline in zip(findings, outlines, strict=True)
@@ -116,17 +117,16 @@ class Engine:
 
     def classify(self, scan: Scan, findings: Sequence[Finding], *, progress: Progress = silent) -> tuple[Finding, ...]:
         """The findings, which need outlines from any source, measured and classified."""
-        classified: list[Finding] = []
-        for finding in findings:
-            progress("Classifying", len(classified) / len(findings))
+
+        def classified(finding: Finding) -> Finding:
             if finding.outline is None or not finding.outline.voxels.any():
                 raise InputError(f"{finding.name} has no outline. Segment it before classifying it.")
             measurements = finding.measurements or measure(scan.hu, finding.outline)
             classification = self._methods.classifier.classify(scan.hu, finding.outline, measurements)
             classification = replace(classification, setting=find_setting(scan.hu, finding.outline, measurements))
-            classified.append(replace(finding, measurements=measurements, classification=classification))
-        progress("Classifying", 1.0)
-        return tuple(classified)
+            return replace(finding, measurements=measurements, classification=classification)
+
+        return tuple(side_by_side(classified, findings, self._methods.threads, progress, "Classifying"))
 
     def score(self, scan: Scan, findings: Sequence[Finding]) -> list[Finding]:
         """Findings that a reader placed, with their side, lobe and detector's score, which an outline refines."""

@@ -19,6 +19,11 @@ class Device:
     def is_cuda(self) -> bool:
         return self.torch_device.type == "cuda"
 
+    @property
+    def side_by_side(self) -> int:
+        """How many findings to work on at once. The layers of one small patch cannot keep several cores busy."""
+        return min(torch.get_num_threads(), 4)
+
     @contextmanager
     def inference(self) -> Iterator[None]:
         """No gradients, and mixed precision on a GPU."""
@@ -45,8 +50,9 @@ def choose_device(requested: str = "auto") -> Device:
 
 def _cpu(reason: str) -> Device:
     weight_type = torch.bfloat16 if _has_bfloat16() else torch.float32
-    precision = str(weight_type).removeprefix("torch.")
-    return Device(torch.device("cpu"), f"CPU, {torch.get_num_threads()} threads, {precision} ({reason})", weight_type)
+    precision, threads = str(weight_type).removeprefix("torch."), torch.get_num_threads()
+    description = f"CPU, {threads} thread{'s' * (threads > 1)}, {precision} ({reason})"
+    return Device(torch.device("cpu"), description, weight_type)
 
 
 def _has_bfloat16() -> bool:
