@@ -5,6 +5,7 @@ from math import isfinite
 from typing import Any, get_args
 
 from NoduleCADLib.errors import InputError
+from NoduleCADLib.export.wording import score
 from NoduleCADLib.finding import (
     ATTRIBUTE_SCALES,
     MALIGNANCY_CAVEAT,
@@ -36,9 +37,10 @@ class Quantity:
 
     def in_words(self, value: Any) -> str:
         """The value with its unit or scale."""
-        return (
-            f"{self.text(value)} {self.unit or self.scale}".strip().replace("mm3", "mm³") if value is not None else ""
-        )
+        if value is None:
+            return ""
+        text = score(value) if self.name == "malignancy" else self.text(value)
+        return f"{text} {self.unit or self.scale}".strip().replace("mm3", "mm³")
 
     def parse(self, typed: str | float) -> str | float:
         """What the reader typed, with a decimal point or comma, with or without the unit."""

@@ -204,6 +204,11 @@ def test_a_doubtful_value_is_refused(name, typed):
         QUANTITIES[name].parse(typed)
 
 
+def test_a_malignancy_is_never_shown_as_certain():
+    shown = [QUANTITIES["malignancy"].in_words(value).split()[0] for value in (0.001, 0.5, 0.999)]
+    assert shown == ["<0.01", "0.50", ">0.99"]
+
+
 @pytest.fixture
 def reviewed(ct, edit):
     """One finding painted, one rejected, one overridden, one added, and one weak mark left alone."""
