@@ -61,21 +61,19 @@ class Manifest:
             cls.write(folder, **{part: getattr(old, part) for part in _PARTS}, methods=old.methods | methods)
 
     def method(self, name: str) -> dict[str, Any]:
-        if name not in self.methods:
-            raise WeightsError(f"{self.folder} has no weights for {name}. Run `nodulecad train` on that folder again.")
-        return self.methods[name]
+        return self._entry(self.methods, name)
 
     def names(self, stem: str) -> list[str]:
         """The file of this name, or its numbered members."""
         return [name for name in self.sha256 if name.rstrip("-0123456789") == stem]
 
     def read(self, name: str) -> bytes:
-        path = self.folder / f"{name}.safetensors"
+        path, checksum = self.folder / f"{name}.safetensors", self._entry(self.sha256, name)
         try:
             content = path.read_bytes()
         except OSError as error:
             raise WeightsError(f"The weights {path} cannot be read: {error.strerror}. {_REMEDY}") from error
-        if sha256(content).hexdigest() != self.sha256.get(name):
+        if sha256(content).hexdigest() != checksum:
             raise WeightsError(f"The weights {path} are damaged: their checksum is wrong. {_REMEDY}")
         return content
 
@@ -83,3 +81,8 @@ class Manifest:
         """A short name for some of the networks with their calibration, which changes whenever they do."""
         digests = [self.sha256[name] for stem in stems for name in self.names(stem)]
         return sha256(json.dumps([digests, calibration], sort_keys=True).encode()).hexdigest()[:12]
+
+    def _entry(self, entries: dict[str, Any], name: str) -> Any:
+        if name not in entries:
+            raise WeightsError(f"{self.folder} has no weights for {name}. Run `nodulecad train` on that folder again.")
+        return entries[name]

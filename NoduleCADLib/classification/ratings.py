@@ -63,6 +63,4 @@ class RatingsClassifier:
 
 
 def _apply(model: dict[str, Any], rows: NDArray) -> NDArray:
-    """A model reads as many of the first columns as it has weights."""
-    weights = np.transpose(model["weights"])
-    return rows[:, : len(weights)] @ weights + model["intercepts"]
+    return rows @ np.transpose(model["weights"]) + model["intercepts"]

@@ -16,8 +16,6 @@ PLEURA_MARGIN_MM = 4.0
 LARGE_MM = 15.0
 MIN_LUNG_AROUND = 0.15
 """The share of a large lesion's surroundings that must be lung. Bowel under the diaphragm touches it at one spot."""
-MASS_MM = 40.0
-"""From this size the other lung counts against a lesion, since what lies between the two is the heart or a hernia."""
 _DIRECTIONS = sphere_directions(100)
 
 
@@ -65,5 +63,4 @@ def _lung_around(lungs: Lungs, center_lps: Floats, diameter_mm: float) -> float:
     """The share of lung among points spread evenly over a sphere just outside a lesion."""
     points_lps = center_lps + _DIRECTIONS * (diameter_mm / 2 + PLEURA_MARGIN_MM)
     labels = lungs.labels.voxels[lungs.labels.grid.nearest_voxel(points_lps)] * lungs.labels.grid.contains(points_lps)
-    right, left = np.mean(labels == RIGHT), np.mean(labels == LEFT)
-    return float(abs(right - left) if diameter_mm >= MASS_MM else right + left)
+    return float(np.mean(np.isin(labels, (LEFT, RIGHT))))

@@ -1,4 +1,4 @@
-"""The default detector: the proposer searches at two spacings, and each proposal is scored on its own patches."""
+"""The default detector: one network searches for nodules and one for masses, and each proposal is scored on patches."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -11,7 +11,7 @@ from scipy.special import expit
 from NoduleCADLib.detection.marks import LIKELY, Mark, one_mark_each, rescored
 from NoduleCADLib.detection.operating_points import OperatingPoints
 from NoduleCADLib.detection.proposals import propose
-from NoduleCADLib.detection.search_area import MASS_MM, SearchArea
+from NoduleCADLib.detection.search_area import SearchArea
 from NoduleCADLib.geometry import Point, as_point
 from NoduleCADLib.networks.architectures import Proposer
 from NoduleCADLib.networks.models import Models
@@ -19,11 +19,19 @@ from NoduleCADLib.networks.patches import cut_patches
 from NoduleCADLib.progress import Progress, silent
 from NoduleCADLib.volume import Volume
 
-MIN_PROPOSAL_LOGITS = (-2.0, -1.0)
-"""For nodules and for masses."""
+MIN_PROPOSAL_LOGIT = -2.0
 
 HOPELESS_LOGIT = -2.0
 """A place that the examiners so far put below this cannot reach any useful cut, and is not looked at again."""
+
+SMALLEST_MASS_MM = 22.0
+"""From this size a mark scores at least what the mass finder gives it, since the examiners dismiss central tumours."""
+
+EVEN_MASS_LOGIT = 2.5
+"""The mass finder's logit that scores 0.5. There are too few real masses to calibrate it."""
+
+LARGE_MASS_MM = 40.0
+"""From this size a mass that the search finds likely keeps that score. Hardly anything normal is taken for one."""
 
 BATCH = 16
 
@@ -32,29 +40,27 @@ class TwoStageDetector:
     def __init__(self, models: Models) -> None:
         self._device = models.device
         self._proposer = models.load(Proposer(), "proposer")
+        self._mass_finder = models.load(Proposer(), "mass-finder")
         self._ensemble = models.ensemble
         calibration = models.manifest.detection
         self._slope, self._intercept = calibration["slope"], calibration["intercept"]
         self.default_cut = OperatingPoints.of(calibration).default_cut
-        self.version = models.manifest.digest("proposer", "examiner", calibration=calibration)
+        self.version = models.manifest.digest("proposer", "examiner", "mass-finder", calibration=calibration)
 
     def detect(self, hu: Volume, area: SearchArea, progress: Progress = silent) -> list[Mark]:
         nodules = one_mark_each(self._propose(hu, area, 0, progress))
         masses = one_mark_each(self._propose(hu, area, 1, silent))
         marks = rescored(nodules + masses, partial(self.score, hu, progress=progress))
-        # The examiners know such masses only as enlarged nodules, so they may not lower a likely one's score.
-        undismissed = [mark for mark in masses if mark.diameter_mm >= MASS_MM and mark.probability >= LIKELY]
-        return one_mark_each(marks + undismissed)
+        return one_mark_each(marks + [m for m in masses if m.diameter_mm >= LARGE_MASS_MM and m.probability >= LIKELY])
 
     def score(
         self, hu: Volume, centers_lps: Sequence[Point], diameters_mm: Sequence[float], progress: Progress = silent
     ) -> list[float]:
         scores: list[float] = []
         for start in range(0, len(centers_lps), BATCH):
-            rows = slice(start, start + BATCH)
-            scores += expit(
-                self._slope * self._logits(hu, centers_lps[rows], diameters_mm[rows]) + self._intercept
-            ).tolist()
+            batch = hu, centers_lps[start : start + BATCH], diameters_mm[start : start + BATCH]
+            as_nodules = self._slope * self._logits(*batch) + self._intercept
+            scores += expit(np.maximum(as_nodules, self._mass_logits(*batch) - EVEN_MASS_LOGIT)).tolist()
             progress("Examining candidates", len(scores) / len(centers_lps))
         return scores
 
@@ -69,15 +75,24 @@ class TwoStageDetector:
             logits = logits.index_add(0, torch.tensor(alive), opinions, alpha=Proposer.OPINION_WEIGHT)
         return logits.double().numpy()
 
+    def _mass_logits(self, hu: Volume, centers_lps: Sequence[Point], diameters_mm: Sequence[float]) -> NDArray:
+        logits = np.full(len(centers_lps), -np.inf)
+        if large := [i for i, diameter_mm in enumerate(diameters_mm) if diameter_mm >= SMALLEST_MASS_MM]:
+            spacings_mm = torch.full([len(large)], Proposer.SPACINGS_MM[1], device=self._device.torch_device)
+            patches = cut_patches(hu, [centers_lps[i] for i in large], Proposer.OPINION_VOXELS, spacings_mm)
+            with self._device.inference():
+                logits[large] = self._mass_finder.opinions(patches)[:, 1].cpu().numpy()
+        return logits
+
     def _propose(self, hu: Volume, area: SearchArea, level: int, progress: Progress) -> list[Mark]:
         spacing_mm = Proposer.SPACINGS_MM[level]
         volume = hu.interpolate(area.lattice(spacing_mm))
         with self._device.inference():
             found = propose(
-                self._proposer,
+                (self._proposer, self._mass_finder)[level],
                 torch.from_numpy(volume.voxels).to(self._device.torch_device),
                 level,
-                min_logit=MIN_PROPOSAL_LOGITS[level],
+                min_logit=MIN_PROPOSAL_LOGIT,
                 advance=lambda fraction: progress("Searching", fraction),
             )
         centers_lps = volume.grid.to_lps(found.center_zyx.cpu().numpy())

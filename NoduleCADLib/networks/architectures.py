@@ -19,6 +19,7 @@ class Proposer(nn.Module):
     Its channels are: the logit of a nodule (for 1 mm voxels), the logit of a mass (for 3 mm voxels), the offset in
     cells from the cell's centre to the lesion's (z, y, x), and the log of the lesion's diameter in cells.
     `encode` and `decode` are apart so that each can be tiled with the small halo that it needs.
+    The mass finder is a copy that has gone on to learn masses alone.
     """
 
     CELL_VOXELS = 4
@@ -56,16 +57,19 @@ class Proposer(nn.Module):
         """Of the patch for `opinion`: the coarse one for a mass."""
         return torch.where(diameter_mm > cls.LARGEST_NODULE_MM, cls.SPACINGS_MM[1], cls.SPACINGS_MM[0])
 
-    def opinion(self, hu: Tensor, diameter_mm: Tensor) -> Tensor:
-        """The logit of a lesion in the middle of each patch, averaged with its mirror image.
+    def opinions(self, hu: Tensor) -> Tensor:
+        """`[batch, 2]`: the logits of a nodule and of a mass in the middle of each patch and of its mirror image.
 
         The logits of the search itself are not used as scores, since they run higher in a cube than in a whole scan.
         """
-        middle = slice(
-            self.OPINION_VOXELS // self.CELL_VOXELS // 2 - 1, self.OPINION_VOXELS // self.CELL_VOXELS // 2 + 1
-        )
+        half = self.OPINION_VOXELS // self.CELL_VOXELS // 2
+        middle = slice(half - 1, half + 1)
         cells = self(torch.cat([hu, hu.flip(1, 2, 3)]))[:, :2, middle, middle, middle].float()
-        fine, coarse = cells.amax((2, 3, 4)).view(2, -1, 2).mean(0).unbind(1)
+        return cells.amax((2, 3, 4)).view(2, -1, 2).mean(0)
+
+    def opinion(self, hu: Tensor, diameter_mm: Tensor) -> Tensor:
+        """The one of `opinions` that suits each patch's `spacing_mm`."""
+        fine, coarse = self.opinions(hu).unbind(1)
         return torch.where(self.spacing_mm(diameter_mm) > self.SPACINGS_MM[0], coarse, fine)
 
 

@@ -9,7 +9,7 @@ _HAS_ONEDNN = torch.backends.mkldnn.is_available()
 
 def normalise(hu: Tensor) -> Tensor:
     """Lung to soft tissue on a steep scale, and calcium on a shallow one, in a single channel."""
-    return hu.clamp(-1024, 200) / 400 + hu.clamp(200, 1400) / 1200 + 1
+    return hu.clamp(-1024, 200).div_(400).add_(hu.clamp(200, 1400), alpha=1 / 1200).add_(1)
 
 
 class Conv(nn.Module):
@@ -81,9 +81,9 @@ def as_input(hu: Tensor) -> Tensor:
 
 
 def fold_norms(network: nn.Module) -> None:
-    """Make a trained network faster without changing what it computes. It cannot be trained afterwards."""
+    """Make a trained network faster without changing what it computes. It can then learn only at a low rate."""
     for module in list(network.eval().modules()):
-        if isinstance(module, Conv):
+        if isinstance(module, Conv) and not isinstance(module.norm, nn.Identity):
             module.conv, module.norm = fuse_conv_bn_eval(module.conv, module.norm), nn.Identity()  # type: ignore[arg-type]
 
 

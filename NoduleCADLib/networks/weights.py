@@ -38,8 +38,13 @@ def save_network(network: nn.Module, path: Path) -> None:
 
 def load_network(network: Network, manifest: Manifest, name: str, device: Device) -> Network:
     """Fill a new network from a checked file."""
+    return filled(network, manifest.read(name), name, device)
+
+
+def filled(network: Network, content: bytes, name: str, device: Device) -> Network:
+    """Fill a new network with what `save_network` stored."""
     fold_norms(network)
-    tensors = {key: value.float() for key, value in load(manifest.read(name)).items()}
+    tensors = {key: value.float() for key, value in load(content).items()}
     try:
         network.load_state_dict(tensors, assign=True)
     except RuntimeError as error:

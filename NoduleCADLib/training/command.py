@@ -43,7 +43,7 @@ def run(args: Namespace) -> int:
         if not folder.is_dir():
             raise InputError(f"{folder} is not a folder.")
     device = choose_device(Settings(device=args.device).device)
-    print(f"Training on {device.description}")
+    print(f"Training on {device.description if device.is_cuda else 'the CPU'}")
     work = args.out / "work"
     if (args.data / "nodules.csv").is_file():
         dataset = Dataset(args.data)

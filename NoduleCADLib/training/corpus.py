@@ -26,7 +26,7 @@ class Corpus:
             Unused rows lie far away.
         annotated: Whatever is not among the source's lesions is known not to be a nodule.
         suspicious: 1, 0, or NaN for a nodule whose median rating is 3.
-        lung_points_zyx: `[scans, n, 3]`: random places in aerated lung.
+        lung_points_zyx: `[scans, n, 3]`: random places in aerated lung, from the middle of the chest outwards.
     """
 
     hu: Tensor
@@ -102,4 +102,5 @@ class Corpus:
 
 def _lung_points(hu: NDArray, lungs: NDArray) -> NDArray:
     aerated = np.flatnonzero((lungs > 0) & (hu < -600))
-    return np.column_stack(np.unravel_index(np.random.default_rng(0).choice(aerated, LUNG_POINTS), hu.shape))
+    points = np.column_stack(np.unravel_index(np.random.default_rng(0).choice(aerated, LUNG_POINTS), hu.shape))
+    return points[np.linalg.norm(points - points.mean(axis=0), axis=1).argsort(kind="stable")]

@@ -71,7 +71,7 @@ class Placement:
         exact = chance(0.25, count)[:, None, None]
         tilt = torch.where(chance(tumble, count, 1), 1.0, 0.06) * torch.randn(count, 2)
         angle = uniform(0, pi, count, 1)
-        turn = _rotations(torch.cat([angle.cos(), angle.sin(), tilt], dim=1))
+        turn = rotations(torch.cat([angle.cos(), angle.sin(), tilt], dim=1))
         zoom = log_uniform(0.8, 1.25, count, 1, 1) * log_uniform(0.9, 1.11, count, 3, 1)
         swap = torch.where(chance(0.5, count, 1, 1), torch.eye(3), torch.eye(3).flip(0).roll(1, 0))
         mirror = torch.where(chance(0.5, count, 3, 1), -1.0, 1.0)
@@ -140,7 +140,7 @@ def sampler(corpus: Corpus, placement: Placement, size: int, *, warp_voxels: flo
     return interpolate
 
 
-def _rotations(quaternions: Tensor) -> Tensor:
+def rotations(quaternions: Tensor) -> Tensor:
     """Rotation matrices. The first vector component turns about the first array axis, z."""
     w, a, b, c = functional.normalize(quaternions).unbind(1)
     rows = (

@@ -15,6 +15,7 @@ from NoduleCADLib.networks.weights import save_tensors
 from NoduleCADLib.training.task import Task
 
 CHECKPOINT_SECONDS = 60
+RATE = 3e-3
 WARM_UP = 0.03
 FULL_BATCH = 128
 
@@ -28,7 +29,7 @@ class Recipe:
     batch: int = FULL_BATCH
 
 
-def fit(task: Task, checkpoint: Path, *, steps: int, batch: int, seed: int, rate: float = 3e-3) -> None:
+def fit(task: Task, checkpoint: Path, *, steps: int, batch: int, seed: int, rate: float = RATE) -> None:
     """Train with AdamW on a cosine schedule, continuing from the checkpoint if there is one."""
     device = task.corpus.device
     move(task.train(), device)

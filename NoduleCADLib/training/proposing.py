@@ -9,12 +9,12 @@ from NoduleCADLib.networks.architectures import Proposer
 from NoduleCADLib.training.augment import vary_acquisition
 from NoduleCADLib.training.corpus import Corpus
 from NoduleCADLib.training.crops import Placement, chance, crop_offsets, cut, uniform
+from NoduleCADLib.training.masses import DIAMETERS_MM
 from NoduleCADLib.training.task import Task
 
 CROP_VOXELS = 48
 NEAREST_LESIONS = 12
 CELL = Proposer.CELL_VOXELS
-SMALLEST_MASS_MM = 26.0
 
 
 class ProposerTask(Task):
@@ -25,26 +25,10 @@ class ProposerTask(Task):
     def loss(self, batch: int) -> Tensor:
         hu, lesions, valid, is_coarse = self.draw(batch)
         output = self.run(vary_acquisition(hu)).float().flatten(2)
-        logit = torch.where(is_coarse[:, None], output[:, 1], output[:, 0])
-
-        offset = lesions[:, None, :, :3] - CELL * crop_offsets(CROP_VOXELS // CELL)[:, None]
-        distance, radius, wanted = offset.norm(dim=-1), lesions[:, None, :, 3] / 2, lesions[:, None, :, 4] > 0
-        # Every lesion has a cell within 3.5 voxels of its centre.
-        hits = wanted & (distance < (0.45 * radius).clamp(min=3.5))
-        positive = hits.any(-1) & valid
-        negative = (distance > radius + 3).all(-1) & valid
-        # A lesion counts once, however many cells it has.
-        weight = (hits / hits.sum(1, keepdim=True).clamp(min=1)).sum(-1) * positive
-        focal = sigmoid_focal_loss(logit, positive.float(), gamma=1.5)
-
-        nearest = torch.where(hits, distance, 1e6).argmin(-1, keepdim=True)
-        boxes = torch.cat([offset / CELL, (2 * radius / CELL).log().expand_as(distance)[..., None]], dim=-1)
-        box = boxes.take_along_dim(nearest[..., None], dim=2)[:, :, 0]
-        error = functional.smooth_l1_loss(output[:, 2:].transpose(1, 2), box, reduction="none", beta=0.1).sum(-1)
-        return (focal * (3 * weight + 0.5 * negative) + error * weight).sum() / batch
+        return cell_loss(torch.where(is_coarse[:, None], output[:, 1], output[:, 0]), output[:, 2:], lesions, valid)
 
     def draw(self, batch: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Crops, their lesions in voxels from the middle, the cells inside the source, and which crops are coarse."""
+        """Crops, their lesions, the cells inside the source, and which crops are coarse."""
         corpus = self.corpus
         cubes, coarse = 3 * batch // 8, batch // 6
         fine = batch - cubes - coarse
@@ -64,27 +48,55 @@ class ProposerTask(Task):
         place = Placement.random(corpus, source, point, spacing_mm, tumble=0.3).moved(offset)
         place = place.cut_off(chance(0.4, batch) & ~is_coarse, point, torch.full((batch,), 20.0))
         hu, label = cut(corpus, place, CROP_VOXELS)
-        lesions = self._real_lesions(place, is_coarse)
+        lesions = lesions_in(corpus, place, is_coarse)
 
         # Every other crop of a whole scan gets a lesion.
         hosts = slice(cubes, None, 2)
-        donors = self.draw_donors(is_coarse[hosts], SMALLEST_MASS_MM)
+        donors = self.draw_donors(is_coarse[hosts], DIAMETERS_MM[0])
         hu[hosts], outline, visible = self.paste_into(hu[hosts], label[hosts], donors, spacing_mm[hosts], offset[hosts])
-        outline = outline.flatten(1)
-        volume = outline.sum(1, keepdim=True).clamp(min=1)
-        middle = outline @ crop_offsets(CROP_VOXELS) / volume
-        lesions[hosts, -1] = torch.cat([middle, (6 / torch.pi * volume) ** (1 / 3), visible[:, None]], dim=1)
-        return hu, lesions, place.holds(place.to_source(CELL * crop_offsets(CROP_VOXELS // CELL)), -2), is_coarse
+        lesions[hosts, -1] = torch.column_stack([*sphere_of(outline), visible])
+        return hu, lesions, cells_inside(place), is_coarse
 
-    def _real_lesions(self, place: Placement, is_coarse: Tensor) -> Tensor:
-        lesions = self.corpus.lesions[place.source]
-        diameter_mm = lesions[..., 3]
-        middle = place.to_crop(lesions[..., :3])
-        # On a coarse crop a small lesion is background, and a large one is left alone.
-        middle = middle + 1e4 * (is_coarse[:, None] & (diameter_mm < 15))[..., None]
-        wanted = (lesions[..., 4] > 0) & ~is_coarse[:, None] & place.holds(lesions[..., :3], 1)
-        wanted &= middle.abs().amax(-1) < CROP_VOXELS / 2 - 1
-        diameter = diameter_mm / place.spacing_mm[:, None]
-        rows = torch.cat([middle, diameter[..., None], wanted[..., None]], dim=-1)
-        nearest = (middle.norm(dim=-1) - diameter / 2).argsort(dim=1)[:, :NEAREST_LESIONS]
-        return rows.take_along_dim(nearest[..., None], dim=1)
+
+def cell_loss(logit: Tensor, boxes: Tensor, lesions: Tensor, valid: Tensor) -> Tensor:
+    """For `[batch, cells]` logits and `[batch, 4, cells]` boxes. A lesion that is not wanted counts neither way."""
+    offset = lesions[:, None, :, :3] - CELL * crop_offsets(CROP_VOXELS // CELL)[:, None]
+    distance, radius, wanted = offset.norm(dim=-1), lesions[:, None, :, 3] / 2, lesions[:, None, :, 4] > 0
+    # Every lesion has a cell within 3.5 voxels of its centre.
+    hits = wanted & (distance < (0.45 * radius).clamp(min=3.5))
+    positive = hits.any(-1) & valid
+    negative = (distance > radius + 3).all(-1) & valid
+    # A lesion counts once, however many cells it has.
+    weight = (hits / hits.sum(1, keepdim=True).clamp(min=1)).sum(-1) * positive
+    focal = sigmoid_focal_loss(logit, positive.float(), gamma=1.5)
+
+    nearest = torch.where(hits, distance, 1e6).argmin(-1, keepdim=True)
+    true_boxes = torch.cat([offset / CELL, (2 * radius / CELL).log().expand_as(distance)[..., None]], dim=-1)
+    box = true_boxes.take_along_dim(nearest[..., None], dim=2)[:, :, 0]
+    error = functional.smooth_l1_loss(boxes.transpose(1, 2), box, reduction="none", beta=0.1).sum(-1)
+    return (focal * (3 * weight + 0.5 * negative) + error * weight).sum() / len(logit)
+
+
+def cells_inside(place: Placement) -> Tensor:
+    return place.holds(place.to_source(CELL * crop_offsets(CROP_VOXELS // CELL)), -2)
+
+
+def lesions_in(corpus: Corpus, place: Placement, is_coarse: Tensor) -> Tensor:
+    """`[batch, n, 5]`: the offset from the middle and the diameter, in voxels, and whether the lesion is wanted."""
+    lesions = corpus.lesions[place.source]
+    diameter_mm = lesions[..., 3]
+    # On a coarse crop a small lesion is background, and a large one is left alone.
+    middle = place.to_crop(lesions[..., :3]) + 1e4 * (is_coarse[:, None] & (diameter_mm < 15))[..., None]
+    wanted = (lesions[..., 4] > 0) & ~is_coarse[:, None] & place.holds(lesions[..., :3], 1)
+    wanted &= middle.abs().amax(-1) < CROP_VOXELS / 2 - 1
+    diameter = diameter_mm / place.spacing_mm[:, None]
+    rows = torch.cat([middle, diameter[..., None], wanted[..., None]], dim=-1)
+    nearest = (middle.norm(dim=-1) - diameter / 2).argsort(dim=1)[:, :NEAREST_LESIONS]
+    return rows.take_along_dim(nearest[..., None], dim=1)
+
+
+def sphere_of(outline: Tensor) -> tuple[Tensor, Tensor]:
+    """The offset from the middle and the diameter, in voxels, of the outline in each crop."""
+    outline = outline.flatten(1)
+    volume = outline.sum(1).clamp(min=1)
+    return outline @ crop_offsets(CROP_VOXELS) / volume[:, None], (6 / torch.pi * volume) ** (1 / 3)

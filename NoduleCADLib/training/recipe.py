@@ -11,13 +11,16 @@ import torch
 from NoduleCADLib.errors import InputError
 from NoduleCADLib.export.files import replace_file
 from NoduleCADLib.manifest import Manifest
+from NoduleCADLib.networks.architectures import Examiner, Outliner, Proposer
+from NoduleCADLib.networks.device import Device
 from NoduleCADLib.networks.models import Models
-from NoduleCADLib.networks.weights import save_network
+from NoduleCADLib.networks.weights import filled, save_network
 from NoduleCADLib.settings import Settings
 from NoduleCADLib.training.calibration import calibrate
 from NoduleCADLib.training.corpus import FOLDS, Corpus
 from NoduleCADLib.training.examining import ExaminerTask
-from NoduleCADLib.training.loop import FULL_BATCH, Recipe, fit
+from NoduleCADLib.training.loop import FULL_BATCH, RATE, Recipe, fit
+from NoduleCADLib.training.mass_finding import MassFinderTask
 from NoduleCADLib.training.mining import Sites, mined
 from NoduleCADLib.training.outlining import OutlinerTask
 from NoduleCADLib.training.papers import RECIPES
@@ -25,10 +28,12 @@ from NoduleCADLib.training.papers.bench import Bench
 from NoduleCADLib.training.proposing import ProposerTask
 from NoduleCADLib.training.task import Task
 
-STEPS = {"proposer": 5500, "outliner": 11500, "examiner": 4500}
+STEPS = {"proposer": 5500, "outliner": 11500, "examiner": 4500, "mass-finder": 300}
 """At the full batch size."""
+MASS_FINDER_RATE = 4e-4
+"""It goes on from the finished proposer."""
 EXAMINERS = tuple(f"examiner-{fold}" for fold in range(FOLDS))
-NETWORKS = ("proposer", "outliner", *EXAMINERS)
+NETWORKS = ("proposer", "outliner", *EXAMINERS, "mass-finder")
 
 
 class Training:
@@ -42,30 +47,29 @@ class Training:
         torch.backends.cudnn.benchmark = True
 
     def train(self, name: str) -> Any:
-        """The trained network of this name. An examiner needs the proposer, which is trained first."""
-        kind, _, fold = name.partition("-")
-        sites = self._sites() if fold else None
-        seed = self._recipe.seed * len(NETWORKS) + NETWORKS.index(name)
-        torch.manual_seed(seed)
-        task: Task
-        if sites:
-            task = ExaminerTask(self._corpus, sites, int(fold))
-        else:
-            task = ProposerTask(self._corpus) if kind == "proposer" else OutlinerTask(self._corpus)
-        batch = self._recipe.batch
-        steps = max(2, round(STEPS[kind] * self._recipe.effort * FULL_BATCH / batch))
-        fit(task, self._work / f"{name}.safetensors", steps=steps, batch=batch, seed=seed)
-        save_network(task.network, self._out / f"{name}.safetensors")
-        return task.network
+        """The stored network of this name, trained first if need be. All but the outliner need the proposer."""
+        kind = name.rstrip("-0123456789")
+        path = self._out / f"{name}.safetensors"
+        if not path.exists():
+            seed = self._recipe.seed * len(NETWORKS) + NETWORKS.index(name)
+            task, batch = self._task(name, seed), self._recipe.batch
+            steps = max(2, round(STEPS[kind] * self._recipe.effort * FULL_BATCH / batch))
+            rate = MASS_FINDER_RATE if name == "mass-finder" else RATE
+            fit(task, self._work / path.name, steps=steps, batch=batch, seed=seed, rate=rate)
+            save_network(task.network, path)
+        network = {"outliner": Outliner, "examiner": Examiner}.get(kind, Proposer)()
+        return filled(network, path.read_bytes(), name, Device(self._corpus.device, ""))
 
     def finish(self) -> None:
         """Train whatever the default path lacks, calibrate, and write the manifest that makes the folder usable."""
-        if Manifest.is_in(self._out):
+        manifest = Manifest.load(self._out) if Manifest.is_in(self._out) else None
+        if manifest and set(NETWORKS) <= set(manifest.sha256):
             return
         networks = {name: self.train(name) for name in NETWORKS}
         examiners = [networks[name] for name in EXAMINERS]
         detection, classification = calibrate(networks["proposer"], examiners, self._corpus, self._sites())
-        Manifest.write(self._out, detection=detection, classification=classification, training=self._description)
+        parts = {"detection": detection, "classification": classification, "training": self._description}
+        Manifest.write(self._out, **parts, methods=manifest.methods if manifest else {})
 
     def add_method(self, name: str) -> None:
         """Train one of `papers.RECIPES` into the finished folder, unless it is there."""
@@ -88,6 +92,15 @@ class Training:
                 f"{self._out} holds a run with other settings or data ({earlier}). Use those, or a new folder."
             )
         replace_file(started, json.dumps(earlier).encode())
+
+    def _task(self, name: str, seed: int) -> Task:
+        if name == "mass-finder":
+            return MassFinderTask(self.train("proposer"), self._corpus, self._sites())
+        sites = self._sites() if name in EXAMINERS else None
+        torch.manual_seed(seed)
+        if sites:
+            return ExaminerTask(self._corpus, sites, EXAMINERS.index(name))
+        return ProposerTask(self._corpus) if name == "proposer" else OutlinerTask(self._corpus)
 
     def _sites(self) -> Sites:
         return mined(lambda: self.train("proposer"), self._corpus, self._work)

@@ -55,11 +55,12 @@ class Task(nn.Module):
     def draw_nodules(self, count: int) -> Tensor:
         return self.nodules[torch.multinomial(self.nodule_weight, count, replacement=True)]
 
-    def draw_lung_points(self, scans: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        """Sources, and a place in the lung of each."""
+    def draw_lung_points(self, scans: Tensor, count: int, *, central: float = 0.0) -> tuple[Tensor, Tensor]:
+        """Sources, and a place in the lung of each. A share `central` lies around the roots of the lungs."""
         source = scans[torch.randint(len(scans), (count,))]
         points = self.corpus.lung_points_zyx
-        return source, points[source - self.corpus.nodule_count, torch.randint(points.shape[1], (count,))]
+        rank = torch.randint(points.shape[1], (count,))
+        return source, points[source - self.corpus.nodule_count, torch.where(chance(central, count), rank // 10, rank)]
 
     def draw_donors(self, enlarged: Tensor, smallest_mass_mm: float) -> Donors:
         count = len(enlarged)

@@ -1,6 +1,6 @@
 """Are masses of 3 to 10 cm found and outlined whole, also against the chest wall and the mediastinum?
 
-    python Testing/benchmarks/simulated_masses.py DATA [--split val] [--repeats 4] [--weights DIR]
+    python Testing/benchmarks/simulated_masses.py DATA [--split val] [--repeats 12] [--weights DIR]
 
 Each mass is a real nodule's outline, enlarged and stretched, and filled with soft tissue in a real scan. That tests
 size and position, not the look of a real cancer.
@@ -92,7 +92,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
     parser.add_argument("--split", default="val")
-    parser.add_argument("--repeats", type=int, default=4)
+    parser.add_argument("--repeats", type=int, default=12)
     parser.add_argument("--weights")
     args = parser.parse_args()
     engine = Engine(Settings(weights=args.weights))

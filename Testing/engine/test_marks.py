@@ -63,16 +63,12 @@ def test_a_lump_under_the_diaphragm_is_not_a_mass_but_one_on_the_pleura_is():
     assert not area.admits(np.array([in_bowel], float), np.array([40.0])).any()
 
 
-def test_the_heart_is_not_a_mass_but_one_on_the_mediastinum_is():
+def test_a_mass_between_the_lungs_is_searched_for():
     grid = Grid((100, 100, 100), spacing_mm=(2.0, 2.0, 2.0))
     x = np.indices(grid.shape_zyx)[2] * 2
     area = SearchArea(grid, Lungs(Volume(np.select([x < 70, x > 130], [RIGHT, LEFT]).astype(np.uint8), grid)))
-    heart, beside_it, small = (100, 100, 100), (125, 100, 100), (130, 100, 100)
-    assert area.admits(np.array([heart, beside_it, small], float), np.array([88, 88, 20])).tolist() == [
-        False,
-        True,
-        True,
-    ]
+
+    assert area.admits(np.full((2, 3), 100.0), np.array([88, 20])).tolist() == [True, False]
 
 
 def test_a_mass_outlined_from_two_marks_keeps_the_larger_outline_and_the_central_mark():

@@ -86,6 +86,18 @@ def test_a_lesion_much_larger_than_the_patch_is_found_and_outlined_whole(cropped
     assert found.probability > 0.5
 
 
+def test_a_mass_that_lies_mostly_in_the_hilum_is_found_and_scored(engine, scan):
+    center_lps, hu = (-55.0, 15.0, -180.0), Volume(scan.hu.voxels.copy(), scan.hu.grid)
+    near = hu.crop(hu.grid.box_around(center_lps, 20))
+    inside = np.linalg.norm(near.grid.to_lps(np.indices(near.grid.shape_zyx).T) - center_lps, axis=-1).T < 20
+    near.voxels[inside] = near.voxels[inside].clip(min=35)
+    with_mass = replace(scan, hu=hu)
+    assert engine.detect(scan, region=near.grid).findings == ()
+    (found,) = engine.analyze(with_mass, region=near.grid).findings
+    (clicked,) = engine.analyze(with_mass, points_lps=[center_lps]).findings
+    assert dist(found.center_lps, center_lps) < 20 and min(found.probability, clicked.probability) > 0.3
+
+
 def test_outlines_shrink_as_they_are_made_tighter(engine, scan, result):
     volumes_mm3 = [
         engine.segment(scan, result.findings[:1], tightness=tightness)[0].measurements.volume_mm3

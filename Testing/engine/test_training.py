@@ -11,13 +11,15 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from NoduleCADLib import Engine, Settings
 from NoduleCADLib.cli import main
 from NoduleCADLib.dataset import Dataset
-from NoduleCADLib.manifest import Manifest
+from NoduleCADLib.errors import WeightsError
+from NoduleCADLib.manifest import SHIPPED_WEIGHTS, Manifest
 from NoduleCADLib.networks.planar import ResNet
 from NoduleCADLib.phantom import chest_phantom
 from NoduleCADLib.scan import Scan
 from NoduleCADLib.training import loop, mining
 from NoduleCADLib.training.corpus import Corpus
 from NoduleCADLib.training.crops import Placement, crop_offsets, cut
+from NoduleCADLib.training.masses import DENSE_HU, grow
 from NoduleCADLib.training.papers import planar
 from NoduleCADLib.training.prepare import prepare
 from NoduleCADLib.training.proposing import ProposerTask
@@ -85,6 +87,20 @@ def test_the_target_follows_a_nodule_through_any_turn_and_shift(corpus):
     assert (centroid - offset).norm(dim=1).max() < 2
 
 
+@pytest.mark.parametrize("invades", [False, True])
+def test_a_grown_mass_has_its_size_and_spares_bone_and_unless_it_invades_the_wall(invades):
+    torch.manual_seed(0)
+    x = torch.arange(32).expand(16, 32, 32, 32)
+    lung, fat, bone = x < 22, x >= 24, x == 25
+    hu = torch.where(lung, -850.0, torch.where(bone, 2 * DENSE_HU, -100.0))
+    centers = torch.tensor([[0.0, 0, -5], [0, 0, 6]]).repeat_interleave(8, dim=0)
+    grown, outline = grow(hu, lung.float(), centers, torch.full((16,), 14.0), invades=torch.full((16,), invades))
+    free_voxels = (6 / torch.pi * outline[:8].sum((1, 2, 3))) ** (1 / 3)
+    assert free_voxels.median() == pytest.approx(14, rel=0.15) and not outline[~lung].any()
+    assert -50 < grown[outline == 1].median() < 100
+    assert (grown == hu)[bone].all() and (grown != hu)[fat].any() == invades
+
+
 def test_a_held_out_fold_is_never_drawn(corpus):
     task = ProposerTask(corpus, held_out=1)
     donors = task.draw_donors(torch.arange(500) % 2 == 0, 20)
@@ -134,6 +150,24 @@ def test_train_writes_weights_that_the_engine_loads(data, prepared, tmp_path, mo
 
     assert main([*command, "--seed", "1"]) == 2
     assert "other settings" in capsys.readouterr().err
+
+
+def test_training_again_adds_a_missing_network_and_keeps_the_others(data, prepared, tmp_path, monkeypatch):
+    monkeypatch.setattr(mining, "MARKS_PER_SCAN", (10, 2))
+    folder, shipped = shutil.copytree(SHIPPED_WEIGHTS, tmp_path / "weights"), Manifest.load()
+    (folder / "mass-finder.safetensors").unlink()
+    run = {"seed": 0, "effort": 0.00001, "nodules": 12, "whole_scans": 2}
+    Manifest.write(folder, detection=shipped.detection, classification={}, training=run, methods=shipped.methods)
+    with pytest.raises(WeightsError, match=r"no weights for mass-finder\. Run `nodulecad train` on that folder again"):
+        _ = Engine(Settings(weights=str(folder))).device
+
+    shutil.copytree(prepared, folder / "work" / "corpus")
+    options = ["--effort", "0.00001", "--batch", "8", "--device", "cpu"]
+    assert main(["train", str(data), "--out", str(folder), *options]) == 0
+    assert Engine(Settings(weights=str(folder))).device
+    mended = Manifest.load(folder)
+    assert {name for name, digest in shipped.sha256.items() if mended.sha256[name] != digest} == {"mass-finder"}
+    assert mended.methods == shipped.methods
 
 
 def test_early_stopping_keeps_the_best_network_and_ends_the_run(corpus, tmp_path, monkeypatch):

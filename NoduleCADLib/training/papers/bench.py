@@ -21,7 +21,7 @@ from NoduleCADLib.networks.models import Models
 from NoduleCADLib.networks.weights import save_arrays, save_network
 from NoduleCADLib.training.calibration import held_out_logits, worst_false_marks
 from NoduleCADLib.training.corpus import Corpus
-from NoduleCADLib.training.loop import Recipe, fit
+from NoduleCADLib.training.loop import RATE, Recipe, fit
 from NoduleCADLib.training.mining import Sites, mined
 from NoduleCADLib.training.task import Task
 
@@ -61,7 +61,7 @@ class Bench:
             save_arrays(make(), path)
         return load_file(path)
 
-    def fit(self, task: Task, name: str, crops: int, rate: float = 3e-3) -> None:
+    def fit(self, task: Task, name: str, crops: int, rate: float = RATE) -> None:
         """Train a network on this many crops at full effort, and store it."""
         batch = min(self.recipe.batch, 32)
         steps = max(2, round(crops * self.recipe.effort / batch))
