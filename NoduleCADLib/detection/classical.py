@@ -1,6 +1,6 @@
 """What the detectors without a network share: candidates with features, and their way to calibrated marks."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,7 @@ from NoduleCADLib.detection.operating_points import OperatingPoints
 from NoduleCADLib.detection.search_area import SearchArea
 from NoduleCADLib.detection.searching import score_by_search
 from NoduleCADLib.geometry import Point, as_point
-from NoduleCADLib.learners import Arrays, part, rows_of
+from NoduleCADLib.learners import Arrays, part
 from NoduleCADLib.networks.models import Models
 from NoduleCADLib.progress import Progress, silent
 from NoduleCADLib.volume import Volume
@@ -20,9 +20,10 @@ MAX_CANDIDATES = 300
 """Only the best are merged into marks."""
 
 
-def best_marks(candidates: Arrays, scores: NDArray) -> list[Mark]:
-    """Candidates are a table with the columns `center_lps` and `diameter_mm`, among others."""
-    best = np.argsort(-scores, kind="stable")[:MAX_CANDIDATES]
+def best_marks(candidates: Arrays, logits: NDArray, line: Mapping[str, float]) -> list[Mark]:
+    """Candidates are a table with the columns `center_lps` and `diameter_mm`, among others. `line` calibrates."""
+    scores = expit(line["slope"] * logits + line["intercept"])
+    best = np.argsort(-scores, kind="stable")[: min(MAX_CANDIDATES, np.count_nonzero(scores))]
     centers_lps, diameters_mm = candidates["center_lps"], candidates["diameter_mm"]
     return one_mark_each(Mark(as_point(centers_lps[i]), float(diameters_mm[i]), float(scores[i])) for i in best)
 
@@ -45,8 +46,7 @@ class ClassicalDetector:
 
     def detect(self, hu: Volume, area: SearchArea, progress: Progress = silent) -> list[Mark]:
         candidates = self.candidates(hu, area, progress)
-        scores = expit(self._calibration["slope"] * self.logits(candidates) + self._calibration["intercept"])
-        return best_marks(rows_of(candidates, scores > 0), scores[scores > 0])
+        return best_marks(candidates, self.logits(candidates), self._calibration)
 
     def score(self, hu: Volume, centers_lps: Sequence[Point], diameters_mm: Sequence[float]) -> list[float]:
         return score_by_search(self, hu, centers_lps, diameters_mm)

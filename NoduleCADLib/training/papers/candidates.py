@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import logit
 from tqdm import tqdm
 
 from NoduleCADLib.detection.classical import best_marks
@@ -78,19 +79,24 @@ def fit_family(
 
 def _calibrated(bench: Bench, table: Arrays, logits: NDArray) -> dict[str, Any]:
     """The manifest's entry for a detector, from cross-validated logits."""
-    corpus, scans = bench.corpus, bench.corpus.annotated_scans.tolist()
-    false = []
-    for source in scans:
-        rows = (table["source"] == source) & (logits > MISSED)
-        marks = [[*mark.center_lps, mark.probability] for mark in best_marks(rows_of(table, rows), logits[rows])]
-        false.append(match_marks(marks, *_lesions(corpus, source)).false_scores)
-    true = _best_logits(table, logits, bench.nodules)
-    floor = np.median([scores.min(initial=logits.max()) for scores in false])
-    entry = detection(true, np.concatenate(false), len(scans), floor)
+    scans, true = bench.corpus.annotated_scans.tolist(), _best_logits(table, logits, bench.nodules)
+    entry: dict[str, Any] = {"slope": 1.0, "intercept": 0.0}
+    # Which marks merge depends on the calibration, so the second round sees the marks that the engine will make.
+    for _ in range(2):
+        false = [_false_logits(bench.corpus, source, table, logits, entry) for source in scans]
+        floor = np.median([scores.min(initial=logits.max()) for scores in false])
+        entry = detection(true, np.concatenate(false), len(scans), floor)
     on_nodules, on_false = (
         entry["slope"] * one.clip(min=floor) for one in (true, _best_logits(table, logits, bench.false_marks))
     )
     return entry | {"cpm": bench.beside_default_detector(on_nodules, on_false, len(scans))}
+
+
+def _false_logits(corpus: Corpus, source: int, table: Arrays, logits: NDArray, line: Mapping[str, float]) -> NDArray:
+    rows = table["source"] == source
+    marks = [[*mark.center_lps, mark.probability] for mark in best_marks(rows_of(table, rows), logits[rows], line)]
+    scores = match_marks(marks, *_lesions(corpus, source)).false_scores
+    return (logit(scores.clip(max=1 - 1e-15)) - line["intercept"]) / line["slope"]
 
 
 def _best_logits(table: Arrays, logits: NDArray, sites: Sites) -> NDArray:
