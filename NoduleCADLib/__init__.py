@@ -11,7 +11,7 @@ Names load on first use, so importing the package costs nothing and needs no thi
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _HOME_OF = {
     "analyze": "api",
