@@ -32,8 +32,10 @@ class SearchArea:
         if (low_lps > high_lps).any():
             raise InputError("The region holds no lung. Move it over the lungs, or search without a region.")
 
-    def lattice(self, spacing_mm: float) -> Grid:
-        return self.grid.lattice(spacing_mm, self._bounds_lps(CONTEXT_VOXELS * spacing_mm))
+    def lattice(self, spacing_mm: float, stride: int = 1) -> Grid:
+        """Starts a whole number of strides from the scan's corner, so a network's cells do not move with the area."""
+        low_lps, high_lps = self._bounds_lps(CONTEXT_VOXELS * spacing_mm)
+        return self.grid.lattice(spacing_mm, [self.grid.lattice(stride * spacing_mm, low_lps).origin_lps, high_lps])
 
     def within(self, points_lps: Floats) -> NDArray[np.bool_]:
         """In the scan and in the region, whether in lung or not."""

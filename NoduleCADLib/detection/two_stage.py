@@ -86,7 +86,7 @@ class TwoStageDetector:
 
     def _propose(self, hu: Volume, area: SearchArea, level: int, progress: Progress) -> list[Mark]:
         spacing_mm = Proposer.SPACINGS_MM[level]
-        volume = hu.interpolate(area.lattice(spacing_mm))
+        volume = hu.interpolate(area.lattice(spacing_mm, Proposer.CELL_VOXELS * Proposer.DECODER_STRIDE_CELLS))
         with self._device.inference():
             found = propose(
                 (self._proposer, self._mass_finder)[level],

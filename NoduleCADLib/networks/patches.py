@@ -1,20 +1,24 @@
 """Cutting a batch of patches from a scan."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from NoduleCADLib.finding import Measurements
-from NoduleCADLib.geometry import Point
+from NoduleCADLib.geometry import Grid, Point, as_point
 from NoduleCADLib.networks.architectures import PATCH_VOXELS, Examiner
 from NoduleCADLib.volume import Volume
+
+SLIDE_VOXELS = 0.1
+"""Over this stretch of a centre's way, its patch slides on by a voxel. A jump would let rounding errors move scores."""
 
 
 def cut_patches(hu: Volume, centers_lps: Sequence[Point], size: int, spacings_mm: Tensor) -> Tensor:
     """`[places, size, size, size]` in HU, on the device of `spacings_mm`."""
-    grids = (hu.grid.cube(at, size, step) for at, step in zip(centers_lps, spacings_mm.tolist(), strict=True))
+    grids = (_patch_grid(hu.grid, at, size, step) for at, step in zip(centers_lps, spacings_mm.tolist(), strict=True))
     return torch.from_numpy(np.stack([hu.interpolate(grid).voxels for grid in grids])).to(spacings_mm.device)
 
 
@@ -28,3 +32,12 @@ def nodule_patches(
     around = outline.labels_on(hu.grid.crop(hu.grid.box_around(grid.corners_lps)))
     values, inside = hu.interpolate(grid).voxels, around.interpolate(grid, outside=0).voxels > 0.5
     return torch.tensor(values[None], device=device), torch.tensor(inside[None], dtype=torch.float32, device=device)
+
+
+def _patch_grid(grid: Grid, center_lps: Point, size: int, spacing_mm: float) -> Grid:
+    """Nearly always `grid.cube`, whose voxels are sharper than those between them."""
+    half_mm = SLIDE_VOXELS / 2 * spacing_mm
+    low, high = (grid.cube(np.add(center_lps, shift_mm), size, spacing_mm) for shift_mm in (-half_mm, half_mm))
+    middle_lps, reach_mm = np.add(high.origin_lps, low.origin_lps) / 2, np.subtract(high.origin_lps, low.origin_lps) / 2
+    beyond_mm = center_lps - (middle_lps + (size - 1) / 2 * spacing_mm)
+    return replace(low, origin_lps=as_point(middle_lps + np.clip(beyond_mm / SLIDE_VOXELS, -reach_mm, reach_mm)))

@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 
@@ -10,12 +11,15 @@ from NoduleCADLib import Engine, Settings
 from NoduleCADLib.detection.operating_points import OperatingPoints
 from NoduleCADLib.detection.proposals import propose
 from NoduleCADLib.errors import InputError, WeightsError
+from NoduleCADLib.geometry import Grid
 from NoduleCADLib.manifest import SHIPPED_WEIGHTS
 from NoduleCADLib.networks.architectures import Proposer
 from NoduleCADLib.networks.device import choose_device
 from NoduleCADLib.networks.layers import fold_norms
 from NoduleCADLib.networks.models import Models
+from NoduleCADLib.networks.patches import cut_patches
 from NoduleCADLib.networks.tiling import run_tiled
+from NoduleCADLib.volume import Volume
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +44,14 @@ def test_the_decoders_halo_covers_all_that_it_sees(proposer):
     pieces = list(run_tiled(proposer.decode, features, halo=halo, stride=stride, shrink=1, max_voxels=28 * 24))
     assert len(pieces) > 4
     torch.testing.assert_close(pieces[-1][0], proposer.decode(features), atol=1e-4, rtol=0)
+
+
+def test_a_patch_follows_its_centre_without_a_jump_and_mostly_on_the_scans_voxels():
+    ramp = Volume(np.indices((20, 20, 20), dtype=np.float32)[2], Grid((20, 20, 20)))
+    x_mm = np.arange(8, 11, 0.01)
+    middle_mm = cut_patches(ramp, [(x, 9.5, 9.5) for x in x_mm], 4, torch.ones(len(x_mm))).mean((1, 2, 3)).numpy()
+    assert abs(middle_mm - x_mm).max() <= 0.5 and abs(np.diff(middle_mm)).max() < 0.11
+    assert np.isclose(middle_mm % 1, 0.5).mean() > 0.88
 
 
 def test_folding_the_normalisations_keeps_the_answer():

@@ -62,6 +62,14 @@ def test_a_region_limits_the_search_and_never_reads_as_complete(engine, scan, it
         engine.detect(scan, region=Grid((5, 5, 5), (900.0, 0.0, 0.0)))
 
 
+@pytest.mark.parametrize("size", [60, 63, 66])
+def test_the_size_of_a_region_does_not_move_a_small_nodules_mark(engine, scan, result, its_nodules, size):
+    nodule = min(its_nodules, key=lambda nodule: nodule.diameter_mm)
+    (whole,) = on(nodule, result.findings)
+    (part,) = on(nodule, engine.detect(scan, region=scan.hu.grid.cube(nodule.center_lps, size, 1.0)).findings)
+    assert dist(part.center_lps, whole.center_lps) < 0.05
+
+
 def test_clicks_off_centre_give_the_readers_outlines(cropped_engine, val_nodules):
     rng, scores = np.random.default_rng(0), []
     for nodule in val_nodules[::8]:
