@@ -35,7 +35,7 @@ def nodule_patches(
 
 
 def _patch_grid(grid: Grid, center_lps: Point, size: int, spacing_mm: float) -> Grid:
-    """Nearly always `grid.cube`, whose voxels are sharper than those between them."""
+    """For three centres in four this is `grid.cube`, whose voxels are sharper than those between them."""
     half_mm = SLIDE_VOXELS / 2 * spacing_mm
     low, high = (grid.cube(np.add(center_lps, shift_mm), size, spacing_mm) for shift_mm in (-half_mm, half_mm))
     middle_lps, reach_mm = np.add(high.origin_lps, low.origin_lps) / 2, np.subtract(high.origin_lps, low.origin_lps) / 2
